@@ -1,0 +1,1 @@
+"""Measurements of dynamics, and their figures."""

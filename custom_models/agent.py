@@ -1,0 +1,70 @@
+"""A policy with its weights frozen and laid out for stepping many trials quickly."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+
+from rayexp.custom_models.cores import CellCore
+from rayexp.custom_models.kernels.step import fixed_point_layer, float_layer, step_kernel
+from rayexp.custom_models.policy import Policy
+
+
+class Agent:
+    """Steps trials under `policy`'s weights, or under each member of a `population`.
+
+    A population maps the policy's parameter names to tensors with a leading member axis; the
+    trials are then grouped by member, in equal numbers. `fixed_point` rounds a cell's recurrent
+    product to 16-bit integers, which moves a step by about 1e-4: use it for search, not analysis.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        population: Mapping[str, Tensor] | None = None,
+        *,
+        fixed_point: bool = False,
+    ) -> None:
+        self.policy = policy
+        own = {name: weight[None].clone() for name, weight in policy.state_dict().items()}
+        self._weights = weights = dict(population or own)
+        self._kernel = None
+        if isinstance(policy.core, CellCore) and policy.core.compiles:
+            recurrent_layer = fixed_point_layer if fixed_point else float_layer
+            self._kernel = step_kernel(policy.core.name, fixed_point)
+            self._layers = (
+                float_layer(weights["core.weight_ih"], weights["core.bias_ih"]),
+                recurrent_layer(weights["core.weight_hh"], weights["core.bias_hh"]),
+                float_layer(weights["head.weight"], weights["head.bias"]),
+            )
+
+    def step(
+        self, state: Tensor, observation: NDArray[np.float32], active: NDArray[np.bool_]
+    ) -> NDArray[np.float32]:
+        """Advance the `active` rows of `state` in place, and return their readings."""
+        if self._kernel is None:
+            inputs = torch.from_numpy(observation).to(state)
+            outputs, new = self._by_member(self.policy, "", state, inputs)
+            moving = torch.from_numpy(active).to(state.device)[:, None]
+            torch.where(moving, new.flatten(0, 1), state, out=state)
+            return outputs.flatten(0, 1).float().cpu().numpy()
+        if len(self.policy.encoder):
+            encoded = self._by_member(self.policy.encoder, "encoder.", torch.from_numpy(observation))
+            observation = encoded.flatten(0, 1).numpy()
+        readings = np.zeros((len(state), self.policy.head.out_features), np.float32)
+        self._kernel(observation, state.numpy(), active, *self._layers, readings)
+        return readings
+
+    def _by_member(self, module: nn.Module, prefix: str, *arguments: Tensor):
+        weights = {
+            name.removeprefix(prefix): weight
+            for name, weight in self._weights.items()
+            if name.startswith(prefix)
+        }
+        members = len(self._weights["head.bias"])
+        grouped = tuple(argument.unflatten(0, (members, -1)) for argument in arguments)
+        return vmap(partial(functional_call, module))(weights, grouped)

@@ -1,0 +1,72 @@
+"""The interface of a recurrent core, and the RNN, GRU and LSTM behind it."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from rayexp.custom_models.cells import CELLS
+from rayexp.custom_models.kernels.scan import compiled_scan
+
+
+class Core(nn.Module):
+    """A recurrent map on a flat `[batch, state_size]` state, which starts at zero.
+
+    Calling a core takes one step: `core(state, inputs) -> (output, state)`.
+    `memory` is the part of the state that stores the past, as opposed to buffering inputs.
+    """
+
+    state_size: int
+    output_size: int
+    memory: slice
+
+    def scan(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Step through `[batch, time, features]`; give every output and the last state."""
+        outputs = []
+        for step_inputs in inputs.unbind(1):
+            output, state = self(state, step_inputs)
+            outputs.append(output)
+        return torch.stack(outputs, 1), state
+
+
+class CellCore(Core):
+    """An RNN, GRU or LSTM, with the parameter names and default weights of torch's cells.
+
+    An LSTM's state is `h` followed by `c`. `memory_bias` is added to the bias of the gate that
+    keeps the old state, which lengthens the memory of an untrained network.
+    """
+
+    def __init__(self, name: str, input_size: int, width: int, memory_bias: float = 0.0) -> None:
+        super().__init__()
+        cell = CELLS[name]
+        self.name = name
+        self.output_size = width
+        self.state_size = cell.vectors * width
+        self.memory = slice(0, self.state_size)
+
+        def parameter(*shape: int) -> nn.Parameter:
+            bound = width**-0.5
+            return nn.Parameter(torch.empty(cell.gates * width, *shape).uniform_(-bound, bound))
+
+        self.weight_ih, self.weight_hh = parameter(input_size), parameter(width)
+        self.bias_ih, self.bias_hh = parameter(), parameter()
+        if cell.keep_gate is not None:
+            self.bias_hh.data.view(cell.gates, width)[cell.keep_gate] += memory_bias
+
+    def forward(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        cell = CELLS[self.name]
+        h, c = state[..., : self.output_size], state[..., -self.output_size :]
+        x = linear(inputs, self.weight_ih, self.bias_ih).chunk(cell.gates, -1)
+        r = linear(h, self.weight_hh, self.bias_hh).chunk(cell.gates, -1)
+        h, c = cell.forward(x, r, h, c)
+        return h, torch.cat([h, c], -1) if cell.vectors == 2 else h
+
+    @property
+    def compiles(self) -> bool:
+        """Whether the compiled kernels apply."""
+        return self.weight_hh.is_cpu and self.weight_hh.dtype == torch.float32
+
+    def scan(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.compiles:
+            return super().scan(state, inputs)
+        weights = self.weight_ih, self.bias_ih, self.weight_hh, self.bias_hh
+        return compiled_scan(self.name, state, inputs, *weights)

@@ -1,0 +1,1 @@
+compiled_scan=None

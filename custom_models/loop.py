@@ -1,0 +1,114 @@
+"""The policy-environment loop that training, evaluation and every analysis share."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rayexp.custom_models.agent import Agent
+
+Floats = NDArray[np.float32]
+Flags = NDArray[np.bool_]
+Integers = NDArray[np.int64]
+
+
+class Outcome(NamedTuple):
+    """What one step did in each trial. A trial that was not stepped reads zero."""
+
+    reward: Floats
+    ended: Flags
+    solved: Flags
+
+
+class Trials(Protocol):
+    """An environment that plays one level in each of many trials.
+
+    When an episode ends, the trial restarts its level within the same step.
+    """
+
+    observation_size: int
+    action_count: int
+    observation: Floats  # [trials, observation_size], overwritten by each step
+
+    def start(self, levels: Integers) -> None:
+        """Begin one trial for each level."""
+
+    def step(self, actions: Integers, active: Flags) -> Outcome:
+        """Act in the `active` trials."""
+
+    def snapshot(self) -> Integers:
+        """One row per trial: with its level, everything that decides the trial's future."""
+
+    def restore(self, snapshot: Integers) -> None:
+        """Return to a snapshot of the same levels."""
+
+    def position(self) -> Integers:
+        """Each agent's row and column."""
+
+
+class Step(NamedTuple):
+    readings: Floats
+    actions: Integers
+    reward: Floats
+    ended: Flags
+    solved: Flags
+
+
+@njit(cache=True, nogil=True)
+def greedy(logits: Floats) -> Integers:
+    """The first largest logit of each row, several times faster than NumPy on rows this short."""
+    actions = np.empty(len(logits), np.int64)
+    for row in range(len(logits)):
+        best, largest = 0, logits[row, 0]
+        for action in range(1, logits.shape[1]):
+            best = action if logits[row, action] > largest else best
+            largest = max(largest, logits[row, action])
+        actions[row] = best
+    return actions
+
+
+class Loop:
+    """An agent playing a batch of trials, one for each of `levels`.
+
+    Memory starts at zero and is kept from episode to episode. With `forget_failures` it is cleared
+    after an episode that ends unsolved, as in the limit-cycle paper's Algorithm 1. A trial stops
+    being `active`, and stands still, after `episodes` episodes or when the caller says so.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        env: Trials,
+        levels: Integers,
+        *,
+        forget_failures: bool,
+        episodes: int | None = None,
+        choose: Callable[[Floats], Integers] = greedy,
+    ) -> None:
+        env.start(levels)
+        self.agent, self.env = agent, env
+        self.state: Tensor = agent.policy.initial_state(len(levels))
+        self.active = np.ones(len(levels), bool)
+        self._forget_failures, self._episodes, self._choose = forget_failures, episodes, choose
+        self._finished = np.zeros(len(levels), np.int32)
+
+    def step(self) -> Step:
+        readings = self.agent.step(self.state, self.env.observation, self.active)
+        actions = self._choose(readings[:, : self.env.action_count])
+        outcome = self.env.step(actions, self.active)
+        if self._forget_failures and (failed := outcome.ended > outcome.solved).any():
+            self.state[failed] = 0
+        if self._episodes is not None:
+            self._finished += outcome.ended
+            self.active &= self._finished < self._episodes
+        return Step(readings, actions, *outcome)
+
+    def run(self, steps: int) -> None:
+        """Take `steps` steps, or fewer if every trial stops."""
+        for _ in range(steps):
+            if not self.active.any():
+                break
+            self.step()

@@ -1,0 +1,78 @@
+"""Mamba (Gu and Dao, 2023): a selective state-space block that can start from any state."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu, softplus
+
+from rayexp.custom_models.cores import Core
+
+
+class MambaBlock(Core):
+    """The block of `mamba_ssm.Mamba`, whose `state_dict` it loads.
+
+    The flat state is the convolution's last `d_conv - 1` inputs, oldest first, followed by the
+    `[expand * d_model, d_state]` state of the state-space model.
+    """
+
+    def __init__(self, d_model: int, d_state: int = 16, d_conv: int = 4, expand: int = 2) -> None:
+        super().__init__()
+        inner, rank = expand * d_model, math.ceil(d_model / 16)
+        self.output_size = d_model
+        self.state_size = inner * (d_conv - 1 + d_state)
+        self.memory = slice(inner * (d_conv - 1), self.state_size)
+        self._selection_sizes = [rank, d_state, d_state]
+
+        self.in_proj = nn.Linear(d_model, 2 * inner, bias=False)
+        self.conv1d = nn.Conv1d(inner, inner, d_conv, groups=inner)
+        self.x_proj = nn.Linear(inner, rank + 2 * d_state, bias=False)
+        self.dt_proj = nn.Linear(rank, inner)
+        self.out_proj = nn.Linear(inner, d_model, bias=False)
+        self.A_log = nn.Parameter(torch.arange(1.0, d_state + 1).log().repeat(inner, 1))
+        self.D = nn.Parameter(torch.ones(inner))
+        # Time steps start log-uniform in [0.001, 0.1]; the bias is their inverse softplus.
+        self.dt_proj.bias.data = (10 ** torch.empty(inner).uniform_(-3, -1)).expm1().log()
+
+    def forward(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        outputs, state = self.scan(state, inputs.unsqueeze(1))
+        return outputs.squeeze(1), state
+
+    def scan(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        length = inputs.shape[1]
+        recent = state[:, : self.memory.start].unflatten(1, (-1, len(self.D)))
+        ssm = state[:, self.memory].unflatten(1, self.A_log.shape)
+
+        x, gate = self.in_proj(inputs).chunk(2, -1)
+        history = torch.cat([recent, x], 1)
+        taps = enumerate(self.conv1d.weight[:, 0].unbind(1))
+        x = silu(sum((history[:, i : i + length] * tap for i, tap in taps), self.conv1d.bias))
+        dt, write, read = self.x_proj(x).split(self._selection_sizes, -1)
+        dt = softplus(self.dt_proj(dt))
+
+        rates, readings = -self.A_log.exp(), []
+        for dt_t, x_t, write_t, read_t in zip(*(v.unbind(1) for v in (dt, dt * x, write, read)), strict=True):
+            ssm = torch.addcmul((dt_t[..., None] * rates).exp() * ssm, x_t[..., None], write_t[:, None])
+            readings.append((ssm @ read_t[..., None]).squeeze(-1))
+
+        outputs = self.out_proj((torch.stack(readings, 1) + self.D * x) * silu(gate))
+        return outputs, torch.cat([history[:, length:].flatten(1), ssm.flatten(1)], 1)
+
+
+class MambaCore(Core):
+    """One residual Mamba layer on a linear embedding, with RMS norms before and after."""
+
+    def __init__(self, input_size: int, width: int) -> None:
+        super().__init__()
+        self.embedding = nn.Linear(input_size, width)
+        self.norm, self.norm_f = nn.RMSNorm(width, eps=1e-5), nn.RMSNorm(width, eps=1e-5)
+        self.mixer = MambaBlock(width)
+        self.output_size = width
+        self.state_size, self.memory = self.mixer.state_size, self.mixer.memory
+
+    forward = MambaBlock.forward
+
+    def scan(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        embedded = self.embedding(inputs)
+        mixed, state = self.mixer.scan(state, self.norm(embedded))
+        return self.norm_f(embedded + mixed), state

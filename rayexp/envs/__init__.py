@@ -1,0 +1,1 @@
+"""Environments, each stepping a whole batch of trials at once."""

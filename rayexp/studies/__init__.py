@@ -1,0 +1,1 @@
+"""A checkpoint in; measurements and figures into its run folder."""

@@ -1,0 +1,1 @@
+"""Evolution strategies and PPO, and the driver that checkpoints and tracks either."""
