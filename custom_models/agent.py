@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,7 +40,8 @@ class Agent:
             self._layers = (
                 float_layer(weights["core.weight_ih"], weights["core.bias_ih"]),
                 recurrent_layer(weights["core.weight_hh"], weights["core.bias_hh"]),
-                float_layer(weights["head.weight"], weights["head.bias"]),
+                weights["head.weight"].contiguous().numpy(),
+                weights["head.bias"].contiguous().numpy(),
             )
 
     def step(
@@ -59,7 +61,7 @@ class Agent:
         self._kernel(observation, state.numpy(), active, *self._layers, readings)
         return readings
 
-    def _by_member(self, module: nn.Module, prefix: str, *arguments: Tensor):
+    def _by_member(self, module: nn.Module, prefix: str, *arguments: Tensor) -> Any:
         weights = {
             name.removeprefix(prefix): weight
             for name, weight in self._weights.items()

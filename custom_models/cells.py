@@ -2,7 +2,7 @@
 
 A cell is elementwise. `x` and `r` hold, gate by gate, the affine maps of the input and of the
 previous hidden state; `h` and `c` are the previous hidden and cell state. The same function runs
-on tensors in torch and on single numbers in the compiled kernels.
+on tensors in torch and on vector registers in the compiled kernels.
 
 Each `*_backward` takes the gradients of the new `h` and `c` too. It returns the gradients of `x`
 and `r` (four each, unused gates last), and of the previous `h` and `c` by the direct path.
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import sigmoid, tanh
 
-Value = Any  # a tensor or a float32
+Value = Any  # a tensor or a register
 Gates = Sequence[Value]
 Gradients = tuple[Gates, Gates, Value, Value]
 

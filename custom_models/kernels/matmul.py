@@ -2,21 +2,21 @@
 
 A recurrent step multiplies a few rows by the same weights thousands of times. BLAS would repack
 the weights at every call, so `pack` lays them out once, as panels of columns, and `affine` keeps
-a tile of results in vector registers. The tile is portable LLVM IR: numba's loop vectoriser does
-not block registers by itself. Each row's result is independent of the other rows.
+a tile of results in vector registers. Each row's result is independent of the other rows.
 """
 
 from typing import Any
 
 import numpy as np
 import torch
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-LANES = 16 if binding.get_host_cpu_features().get("avx512bw") else 8
+from rayexp.custom_models.kernels.vectors import FLOATS, I32, LANES, address, load, shuffle, splat, store
+
 TILE_ROWS = 4
 PANEL = 2 * LANES
 
@@ -44,15 +44,14 @@ def pack(weight: torch.Tensor) -> NDArray[Any]:
 
 
 @intrinsic
-def _tile(  # type: ignore[no-untyped-def]
-    typing_context, rows, row, panels, panel, scale, bias, out
-):
-    """Fill `TILE_ROWS` rows and one panel of `affine`'s result."""
-    signature = types.void(rows, types.intp, panels, types.intp, types.float32, bias, out)
+def _tile(
+    typing_context: Any, rows: Any, row: Any, panels: Any, panel: Any, scale: Any, bias: Any, out: Any
+) -> Any:
+    """Fill `TILE_ROWS` rows and one panel of `affine`'s result. `bias` may have a row for each."""
     integer = rows.dtype == types.int16
-    i32, floats = ir.IntType(32), ir.VectorType(ir.FloatType(), LANES)
-    words = ir.VectorType(i32, LANES) if integer else floats
-    shorts, widened = ir.VectorType(ir.IntType(16), PANEL), ir.VectorType(i32, PANEL)
+    group = 2 if integer else 1
+    words = ir.VectorType(I32, LANES) if integer else FLOATS
+    shorts, widened = ir.VectorType(ir.IntType(16), PANEL), ir.VectorType(I32, PANEL)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         _, row, _, panel, scale, _, _ = arguments
@@ -61,53 +60,40 @@ def _tile(  # type: ignore[no-untyped-def]
             for i in (0, 2, 5, 6)
         )
 
-        def address(array: Any, kind: Any, *index: Any, skip: Any = 0) -> Any:
-            """Point at `array[index]` plus `skip` 4-byte words."""
-            offset = builder.mul(row.type(skip) if isinstance(skip, int) else skip, row.type(4))
-            for axis, position in enumerate(index):
-                stride = builder.extract_value(array.strides, axis)
-                offset = builder.add(offset, builder.mul(position, stride))
-            return cgutils.pointer_add(builder, array.data, offset, kind.as_pointer())
-
-        def shuffle(vector: Any, lanes: Any) -> Any:
-            return builder.shuffle_vector(vector, vector, ir.VectorType(i32, LANES)(list(lanes)))
-
-        def splat(scalar: Any) -> Any:
-            empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
-            return shuffle(builder.insert_element(empty, scalar, i32(0)), [0] * LANES)
+        def read(array: Any, kind: Any, *index: Any) -> Any:
+            return builder.load(address(builder, array, kind, index), align=4)
 
         def multiply_add(a: Any, b: Any, total: Any) -> Any:
-            if total.type == floats:
+            if total.type == FLOATS:
                 return builder.fadd(builder.fmul(a, b, flags=["contract"]), total, flags=["contract"])
             product = builder.mul(*(builder.sext(builder.bitcast(v, shorts), widened) for v in (a, b)))
-            pairs = builder.add(*(shuffle(product, range(first, PANEL, 2)) for first in (0, 1)))
-            return builder.add(total, pairs)
+            pairs = (shuffle(builder, product, range(first, PANEL, 2)) for first in (0, 1))
+            return builder.add(total, builder.add(*pairs))
 
-        tile = [builder.add(row, row.type(i)) for i in range(TILE_ROWS)]
-        sums = [[cgutils.alloca_once_value(builder, words(None)) for _ in (0, 1)] for _ in tile]
+        number, halves = row.type, (0, LANES)
+        tile = [builder.add(row, number(i)) for i in range(TILE_ROWS)]
+        sums = [[cgutils.alloca_once_value(builder, words(None)) for _ in halves] for _ in tile]
         with cgutils.for_range(builder, builder.extract_value(panels.shape, 1)) as loop:
-            weights = [
-                builder.load(address(panels, words, panel, loop.index, skip=half), align=4)
-                for half in (0, LANES)
-            ]
+            weights = [read(panels, words, panel, loop.index, number(h * group)) for h in halves]
             for index, totals in zip(tile, sums, strict=True):
-                value = builder.load(address(rows, words.element, index, skip=loop.index), align=4)
+                column = builder.mul(loop.index, number(group))
+                value = splat(builder, read(rows, words.element, index, column))
                 for weight, total in zip(weights, totals, strict=True):
-                    builder.store(multiply_add(splat(value), weight, builder.load(total)), total)
+                    builder.store(multiply_add(value, weight, builder.load(total)), total)
 
         for index, totals in zip(tile, sums, strict=True):
-            for half, total in zip((0, LANES), totals, strict=True):
-                column = builder.add(builder.mul(panel, row.type(PANEL)), row.type(half))
+            for half, total in zip(halves, totals, strict=True):
+                place = index, builder.add(builder.mul(panel, number(PANEL)), number(half))
                 result = builder.load(total)
-                result = builder.sitofp(result, floats) if integer else result
-                offset = builder.load(address(bias, floats, skip=column), align=4)
-                target = address(out, floats, index, skip=column)
-                builder.store(multiply_add(result, splat(scale), offset), target, align=4)
+                result = builder.sitofp(result, FLOATS) if integer else result
+                offset = read(bias, FLOATS, *place[-signature.args[5].ndim :])
+                result = multiply_add(result, splat(builder, scale), offset)
+                builder.store(result, address(builder, out, FLOATS, place), align=4)
 
-    return signature, generate
+    return types.void(rows, types.intp, panels, types.intp, types.float32, bias, out), generate
 
 
-@njit(forceinline=True)
+@njit
 def affine(
     rows: NDArray[Any],
     count: int,
@@ -124,3 +110,26 @@ def affine(
     for panel in range(panels.shape[0]):
         for row in range(0, count, TILE_ROWS):
             _tile(rows, row, panels, panel, scale, bias, out)
+
+
+@njit
+def add_outer(
+    inputs: NDArray[np.float32],
+    gradients: NDArray[np.float32],
+    count: int,
+    weight: NDArray[np.float32],
+    bias: NDArray[np.float32],
+) -> None:
+    """Add the gradients of an affine map's transposed `weight` and its `bias`.
+
+    They come from the first `count` rows of its `inputs` and of its outputs' `gradients`, which
+    must be whole panels. `weight` must be whole tiles, with no more rows than `inputs` has columns.
+    """
+    panels = gradients.reshape(len(gradients), -1, PANEL)[:count].transpose(1, 0, 2)
+    by_column = inputs.T
+    for panel in range(len(bias) // PANEL):
+        for row in range(0, len(weight), TILE_ROWS):
+            _tile(by_column, row, panels, panel, 1.0, weight, weight)
+    for row in range(count):
+        for j in range(0, len(bias), LANES):
+            store(bias, (j,), LANES, load(bias, (j,), LANES) + load(gradients, (row, j), LANES))

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from rayexp.custom_models.cells import CELLS
 from rayexp.custom_models.kernels.matmul import PANEL, affine, pack, pad
-from rayexp.custom_models.kernels.scalars import OPTIONS, SOURCE_DIGEST, read_gates
+from rayexp.custom_models.kernels.gates import SOURCE_DIGEST, read_gates
+from rayexp.custom_models.kernels.vectors import LANES, load, scratch, store, total
 
 BLOCK = 32  # trials stepped together; their buffers stay in the processor's cache
 STATE_UNIT = 2**13  # a hidden value of 1.0 in fixed point
@@ -44,37 +45,36 @@ def fixed_point_layer(weight: torch.Tensor, bias: torch.Tensor) -> Layer:
 
 @cache
 def step_kernel(name: str, fixed_point: bool) -> Callable[..., None]:
-    """Compile `step(inputs, state, active, input_layer, recurrent_layer, head, out)`.
+    """Compile `step(inputs, state, active, input_layer, recurrent_layer, head, head_bias, out)`.
 
     Trials are grouped by member. Those that are `active` get their `state` advanced in place and
     their row of `out` set to the head's reading of the new hidden state.
     """
     forward, _, gates, vectors, _ = CELLS[name]
     hidden_type = np.int16 if fixed_point else np.float32
-    unit_value = np.float32(STATE_UNIT)
+    unit = np.float32(STATE_UNIT if fixed_point else 1)
     digest = SOURCE_DIGEST
 
-    @njit(cache=True, nogil=True, **OPTIONS)
+    @njit(cache=True, nogil=True)
     def step(
         inputs: NDArray[np.float32],
         state: NDArray[np.float32],
         active: NDArray[np.bool_],
         input_layer: Layer,
         recurrent_layer: Layer,
-        head: Layer,
+        head: NDArray[np.float32],
+        head_bias: NDArray[np.float32],
         out: NDArray[np.float32],
     ) -> None:
         _ = digest
-        members = len(head.scale)
-        trials, width = len(state) // members, np.uint64(state.shape[1] // vectors)
-        chosen = np.empty(BLOCK, np.uint64)
-        seen = np.zeros((BLOCK, inputs.shape[1]), np.float32)
-        old = np.zeros((BLOCK, state.shape[1] // vectors + 1), hidden_type)
-        new = np.zeros((BLOCK, state.shape[1] // vectors), np.float32)
-        # The spare panel keeps rows from falling on the same cache sets.
-        x = np.empty((BLOCK, input_layer.bias.shape[1] + PANEL), np.float32)
-        r = np.empty_like(x)
-        read = np.empty((BLOCK, head.bias.shape[1]), np.float32)
+        (members, readings, width), features = head.shape, inputs.shape[1]
+        trials, cell = len(state) // members, (vectors - 1) * width
+        chosen = np.empty(BLOCK, np.int64)
+        seen = scratch(BLOCK, (features // LANES + 1) * LANES, np.float32)
+        old = scratch(BLOCK, (width // PANEL + 1) * PANEL, hidden_type)
+        # The spare panel also keeps rows from falling on the same cache sets.
+        x = scratch(BLOCK, input_layer.bias.shape[1] + PANEL, np.float32)
+        r = scratch(BLOCK, x.shape[1], np.float32)
 
         for member in range(members):
             trial, end = member * trials, (member + 1) * trials
@@ -86,32 +86,32 @@ def step_kernel(name: str, fixed_point: bool) -> Callable[..., None]:
                     trial += 1
                 for i in range(count):
                     row = chosen[i]
-                    for j in range(inputs.shape[1]):
-                        seen[i, j] = inputs[row, j]
-                    for j in range(width):
-                        if fixed_point:
-                            old[i, j] = np.int32(np.rint(state[row, j] * unit_value))
-                        else:
-                            old[i, j] = state[row, j]
+                    for j in range(0, features, LANES):
+                        store(seen, (i, j), LANES, load(inputs, (row, j), features - j))
+                    for j in range(0, width, LANES):
+                        store(old, (i, j), LANES, load(state, (row, j), width - j) * unit)
                 _apply(input_layer, member, seen, count, x)
                 _apply(recurrent_layer, member, old, count, r)
                 for i in range(count):
-                    xs, rs, memory, hs = x[i], r[i], state[chosen[i]], new[i]
-                    for j in range(width):
+                    row = chosen[i]
+                    for j in range(0, width, LANES):
                         h, c = forward(
-                            read_gates(xs, j, width, gates),
-                            read_gates(rs, j, width, gates),
-                            memory[j],
-                            memory[j + width] if vectors == 2 else memory[j],
+                            read_gates(x, i, j, width, gates),
+                            read_gates(r, i, j, width, gates),
+                            load(state, (row, j), width - j),
+                            load(state, (row, cell + j), width - j),
                         )
-                        memory[j] = hs[j] = h
+                        store(state, (row, j), width - j, h)
                         if vectors == 2:
-                            memory[j + width] = c
-                _apply(head, member, new, count, read)
+                            store(state, (row, cell + j), width - j, c)
                 for i in range(count):
                     row = chosen[i]
-                    for j in range(out.shape[1]):
-                        out[row, j] = read[i, j]
+                    for k in range(readings):
+                        sums = load(head, (member, k, 0), 0)
+                        for j in range(0, width, LANES):
+                            weight = load(head, (member, k, j), width - j)
+                            sums = sums + weight * load(state, (row, j), width - j)
+                        out[row, k] = total(sums) + head_bias[member, k]
 
     return step
 

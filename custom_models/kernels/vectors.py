@@ -1,0 +1,148 @@
+"""A numba type for one processor register of floats, with its arithmetic, loads and stores.
+
+numba's own vectoriser gives up on loops as short as a hidden layer, or with as many arrays as a
+cell's gradient. Everything here is portable LLVM IR, so it runs on any processor that numba does.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import NDArray
+
+LANES = 16 if binding.get_host_cpu_features().get("avx512bw") else 8
+I32 = ir.IntType(32)
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+
+
+class VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(f"Vector{LANES}")
+
+
+vector = VectorType()
+register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
+
+
+def shuffle(builder: Any, values: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(values, values, ir.VectorType(I32, LANES)(list(lanes)))
+
+
+def splat(builder: Any, value: Any) -> Any:
+    """Repeat a scalar in every lane; a vector passes through."""
+    if isinstance(value.type, ir.VectorType):
+        return value
+    empty = ir.VectorType(value.type, LANES)(ir.Undefined)
+    return shuffle(builder, builder.insert_element(empty, value, I32(0)), [0] * LANES)
+
+
+def address(builder: Any, array: Any, kind: Any, index: Any) -> Any:
+    """Point at `array[*index]`, as a value of `kind`."""
+    offset = index[0].type(0)
+    for axis, position in enumerate(index):
+        offset = builder.add(offset, builder.mul(position, builder.extract_value(array.strides, axis)))
+    return cgutils.pointer_add(builder, array.data, offset, kind.as_pointer())
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    return builder.call(function, arguments, **options)
+
+
+def _define(operation: Any, instruction: str) -> None:
+    operands = {(vector, vector), (vector, types.float32), (types.float32, vector)}
+    type_callable(operation)(lambda _: lambda a, b: vector if (a, b) in operands else None)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # Fusing a multiply with an add is the only liberty taken: NaN still propagates.
+        values = (splat(builder, argument) for argument in arguments)
+        return getattr(builder, instruction)(*values, flags=["contract"])
+
+    for pair in operands:
+        lower_builtin(operation, *pair)(generate)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
+
+
+@intrinsic
+def clamp(typing_context: Any, values: Any, limit: Any) -> Any:
+    """Bring `values` within plus or minus `limit`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values, limit = arguments
+        for comparison, bound in (">", limit), ("<", builder.fneg(limit)):
+            bounds = splat(builder, bound)
+            values = builder.select(builder.fcmp_ordered(comparison, values, bounds), bounds, values)
+        return values
+
+    return vector(vector, types.float32), generate
+
+
+@intrinsic
+def total(typing_context: Any, values: Any) -> Any:
+    """The sum of the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        name, zero = f"llvm.vector.reduce.fadd.v{LANES}f32", ir.FloatType()(-0.0)
+        return _call(builder, name, zero.type, zero, arguments[0], fastmath=["reassoc"])
+
+    return types.float32(vector), generate
+
+
+def _access(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
+    """For `(array, index, count)`: the pointer, and the mask of the first `count` lanes."""
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    pointer = address(builder, array, kind, cgutils.unpack_tuple(builder, arguments[1]))
+    lanes = ir.VectorType(I32, LANES)(list(range(LANES)))
+    return pointer, builder.icmp_signed("<", lanes, splat(builder, builder.trunc(arguments[2], I32)))
+
+
+@intrinsic
+def load(typing_context: Any, array: Any, index: Any, count: Any) -> Any:
+    """Up to `count` floats along the last axis from `array[index]` on, and then zeros."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, mask = _access(context, builder, signature, arguments, FLOATS)
+        name = f"llvm.masked.load.v{LANES}f32.p0"
+        return _call(builder, name, FLOATS, pointer, I32(4), mask, FLOATS(None))
+
+    return vector(array, types.UniTuple(types.intp, array.ndim), types.intp), generate
+
+
+@intrinsic
+def store(typing_context: Any, array: Any, index: Any, count: Any, values: Any) -> Any:
+    """Write up to `count` of `values` from `array[index]` on, rounded if the array is int16."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        values, suffix = arguments[3], "f32"
+        if array.dtype == types.int16:
+            rounded = _call(builder, f"llvm.rint.v{LANES}f32", FLOATS, values)
+            values, suffix = builder.fptosi(rounded, ir.VectorType(ir.IntType(16), LANES)), "i16"
+        pointer, mask = _access(context, builder, signature, arguments, values.type)
+        # Masked stores are slow on processors without AVX-512.
+        whole = builder.icmp_signed(">=", arguments[2], arguments[2].type(LANES))
+        with builder.if_else(whole, likely=True) as (all_lanes, some_lanes):
+            with all_lanes:
+                builder.store(values, pointer, align=2)
+            with some_lanes:
+                name = f"llvm.masked.store.v{LANES}{suffix}.p0"
+                _call(builder, name, ir.VoidType(), values, pointer, I32(2), mask)
+
+    return types.void(array, types.UniTuple(types.intp, array.ndim), types.intp, vector), generate
+
+
+@njit(cache=True)
+def scratch(rows: int, columns: int, dtype: Any) -> NDArray[Any]:
+    """Zeros that start on a cache line."""
+    flat = np.zeros(rows * columns + 32, dtype)
+    first = -np.int64(flat.ctypes.data) % 64 // flat.itemsize
+    return flat[first : first + rows * columns].reshape(rows, columns)
