@@ -1,13 +1,13 @@
 """A policy with its weights frozen and laid out for stepping many trials quickly."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from torch.func import functional_call, vmap
 
 from rayexp.custom_models.cores import CellCore
@@ -30,14 +30,17 @@ class Agent:
         *,
         fixed_point: bool = False,
     ) -> None:
-        self.policy = policy
-        own = {name: weight[None].clone() for name, weight in policy.state_dict().items()}
+        # `functional_call` swaps a module's weights while it runs, so threads can't share one.
+        self.policy = policy = deepcopy(policy)
+        own = {name: weight[None] for name, weight in policy.state_dict().items()}
         self._weights = weights = dict(population or own)
         self._kernel = None
         if isinstance(policy.core, CellCore) and policy.core.compiles:
             recurrent_layer = fixed_point_layer if fixed_point else float_layer
             self._kernel = step_kernel(policy.core.name, fixed_point)
+            encoder = [weights[name] for name in own if name.startswith("encoder.")]
             self._layers = (
+                float_layer(*encoder) if encoder else None,
                 float_layer(weights["core.weight_ih"], weights["core.bias_ih"]),
                 recurrent_layer(weights["core.weight_hh"], weights["core.bias_hh"]),
                 weights["head.weight"].contiguous().numpy(),
@@ -49,24 +52,18 @@ class Agent:
     ) -> NDArray[np.float32]:
         """Advance the `active` rows of `state` in place, and return their readings."""
         if self._kernel is None:
-            inputs = torch.from_numpy(observation).to(state)
-            outputs, new = self._by_member(self.policy, "", state, inputs)
-            moving = torch.from_numpy(active).to(state.device)[:, None]
-            torch.where(moving, new.flatten(0, 1), state, out=state)
-            return outputs.flatten(0, 1).float().cpu().numpy()
-        if len(self.policy.encoder):
-            encoded = self._by_member(self.policy.encoder, "encoder.", torch.from_numpy(observation))
-            observation = encoded.flatten(0, 1).numpy()
+            return self._torch_step(state, observation, active)
         readings = np.zeros((len(state), self.policy.head.out_features), np.float32)
         self._kernel(observation, state.numpy(), active, *self._layers, readings)
         return readings
 
-    def _by_member(self, module: nn.Module, prefix: str, *arguments: Tensor) -> Any:
-        weights = {
-            name.removeprefix(prefix): weight
-            for name, weight in self._weights.items()
-            if name.startswith(prefix)
-        }
-        members = len(self._weights["head.bias"])
-        grouped = tuple(argument.unflatten(0, (members, -1)) for argument in arguments)
-        return vmap(partial(functional_call, module))(weights, grouped)
+    def _torch_step(
+        self, state: Tensor, observation: NDArray[np.float32], active: NDArray[np.bool_]
+    ) -> NDArray[np.float32]:
+        members = len(self._weights["head.bias"]), -1
+        inputs = torch.from_numpy(observation).to(state)
+        arguments = state.unflatten(0, members), inputs.unflatten(0, members)
+        outputs, new = vmap(partial(functional_call, self.policy))(self._weights, arguments)
+        moving = torch.from_numpy(active).to(state.device)[:, None]
+        torch.where(moving, new.flatten(0, 1), state, out=state)
+        return outputs.flatten(0, 1).float().cpu().numpy()

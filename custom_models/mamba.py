@@ -51,8 +51,12 @@ class MambaBlock(Core):
         dt = softplus(self.dt_proj(dt))
 
         rates, readings = -self.A_log.exp(), []
-        for dt_t, x_t, write_t, read_t in zip(*(v.unbind(1) for v in (dt, dt * x, write, read)), strict=True):
-            ssm = torch.addcmul((dt_t[..., None] * rates).exp() * ssm, x_t[..., None], write_t[:, None])
+        for dt_t, x_t, write_t, read_t in zip(
+            *(v.unbind(1) for v in (dt, dt * x, write, read)), strict=True
+        ):
+            ssm = torch.addcmul(
+                (dt_t[..., None] * rates).exp() * ssm, x_t[..., None], write_t[:, None]
+            )
             readings.append((ssm @ read_t[..., None]).squeeze(-1))
 
         outputs = self.out_proj((torch.stack(readings, 1) + self.D * x) * silu(gate))

@@ -39,6 +39,11 @@ class Policy(nn.Module):
             )
             self.head = nn.Linear(hidden_size, action_count + critic)
 
+    @property
+    def input_weight(self) -> str:
+        """The name of the matrix that reads the observation."""
+        return next(name for name, _ in self.named_parameters())
+
     def initial_state(self, batch: int) -> Tensor:
         return self.head.weight.new_zeros(batch, self.core.state_size)
 

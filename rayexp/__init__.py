@@ -1,0 +1,45 @@
+"""Train recurrent networks on Ray, and test whether their memory is a real attractor."""
+
+from contextlib import suppress
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rayexp.errors import InputError
+
+if TYPE_CHECKING:
+    from rayexp.analysis.driven import find_cycle
+    from rayexp.api import analyze, demo, evaluate, train, ui
+    from rayexp.envs.maze import Maze
+    from rayexp.policies import load_policy
+
+__all__ = [
+    "InputError",
+    "Maze",
+    "analyze",
+    "demo",
+    "evaluate",
+    "find_cycle",
+    "load_policy",
+    "train",
+    "ui",
+]
+
+_HOMES = {"Maze": "envs.maze", "find_cycle": "analysis.driven", "load_policy": "policies"}
+
+
+def __getattr__(name: str) -> Any:
+    """Exports load on first use, since torch and Ray take seconds to import."""
+    if name not in __all__:
+        raise AttributeError(f"module 'rayexp' has no attribute {name!r}")
+    return getattr(import_module(f"rayexp.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+# The models and analyses also run on hosts that have no Gymnasium.
+with suppress(ModuleNotFoundError):
+    import_module("gymnasium").register(
+        "rayexp/Maze-v0", "rayexp.envs.gymnasium_maze:GymnasiumMaze"
+    )

@@ -28,7 +28,7 @@ _Q1, _Q2, _Q3, _Q4 = np.array([4.671730182e-1, 2.589020668e-2, 3.291038516e-4, 7
 @overload(torch.tanh, jit_options={"forceinline": True})
 def _tanh(x):  # type: ignore[no-untyped-def]
     def tanh(x):  # type: ignore[no-untyped-def]
-        x = clamp(x, _LIMIT)
+        x = clamp(x, -_LIMIT, _LIMIT)
         u = x * x
         p = cells.ONE + u * (_P1 + u * (_P2 + u * (_P3 + u * _P4)))
         q = cells.ONE + u * (_Q1 + u * (_Q2 + u * (_Q3 + u * _Q4)))

@@ -15,7 +15,16 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from rayexp.custom_models.kernels.vectors import FLOATS, I32, LANES, address, load, shuffle, splat, store
+from rayexp.custom_models.kernels.vectors import (
+    FLOATS,
+    I32,
+    LANES,
+    address,
+    load,
+    shuffle,
+    splat,
+    store,
+)
 
 TILE_ROWS = 4
 PANEL = 2 * LANES
@@ -45,7 +54,14 @@ def pack(weight: torch.Tensor) -> NDArray[Any]:
 
 @intrinsic
 def _tile(
-    typing_context: Any, rows: Any, row: Any, panels: Any, panel: Any, scale: Any, bias: Any, out: Any
+    typing_context: Any,
+    rows: Any,
+    row: Any,
+    panels: Any,
+    panel: Any,
+    scale: Any,
+    bias: Any,
+    out: Any,
 ) -> Any:
     """Fill `TILE_ROWS` rows and one panel of `affine`'s result. `bias` may have a row for each."""
     integer = rows.dtype == types.int16
@@ -65,8 +81,12 @@ def _tile(
 
         def multiply_add(a: Any, b: Any, total: Any) -> Any:
             if total.type == FLOATS:
-                return builder.fadd(builder.fmul(a, b, flags=["contract"]), total, flags=["contract"])
-            product = builder.mul(*(builder.sext(builder.bitcast(v, shorts), widened) for v in (a, b)))
+                return builder.fadd(
+                    builder.fmul(a, b, flags=["contract"]), total, flags=["contract"]
+                )
+            product = builder.mul(
+                *(builder.sext(builder.bitcast(v, shorts), widened) for v in (a, b))
+            )
             pairs = (shuffle(builder, product, range(first, PANEL, 2)) for first in (0, 1))
             return builder.add(total, builder.add(*pairs))
 

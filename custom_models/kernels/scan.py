@@ -7,14 +7,22 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
+from numba import config, njit
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from rayexp.custom_models.cells import CELLS
-from rayexp.custom_models.kernels.matmul import PANEL, TILE_ROWS, add_outer, affine, pack, pad, round_up
 from rayexp.custom_models.kernels.gates import SOURCE_DIGEST, read_gates, write_gates
+from rayexp.custom_models.kernels.matmul import (
+    PANEL,
+    TILE_ROWS,
+    add_outer,
+    affine,
+    pack,
+    pad,
+    round_up,
+)
 from rayexp.custom_models.kernels.vectors import LANES, load, scratch, store
 
 BLOCK = 16  # sequences that one thread steps together
@@ -106,8 +114,8 @@ def _kernels(name: str) -> tuple[Callable[..., None], Callable[..., None]]:
 
 
 def _each_block(kernel: Callable[..., None], *arrays: Floats) -> None:
-    """Run a pass on every block, with as many threads as torch may use."""
-    with ThreadPoolExecutor(min(torch.get_num_threads(), len(arrays[0]))) as threads:
+    """Run a pass on every block, on every core unless `NUMBA_NUM_THREADS` says otherwise."""
+    with ThreadPoolExecutor(config.NUMBA_NUM_THREADS) as threads:  # type: ignore[attr-defined]
         list(threads.map(kernel, *arrays))
 
 
@@ -177,7 +185,9 @@ class _Scan(torch.autograd.Function):
         )
 
 
-def compiled_scan(name: str, state: Tensor, inputs: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
+def compiled_scan(
+    name: str, state: Tensor, inputs: Tensor, *weights: Tensor
+) -> tuple[Tensor, Tensor]:
     """`Core.scan` for a cell with `weight_ih, bias_ih, weight_hh, bias_hh`; differentiable once."""
     outputs, last = _Scan.apply(name, state, inputs, *weights)  # type: ignore[no-untyped-call]
     return outputs, last

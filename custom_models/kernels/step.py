@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,25 +10,21 @@ from numba import njit
 from numpy.typing import NDArray
 
 from rayexp.custom_models.cells import CELLS
-from rayexp.custom_models.kernels.matmul import PANEL, affine, pack, pad
 from rayexp.custom_models.kernels.gates import SOURCE_DIGEST, read_gates
-from rayexp.custom_models.kernels.vectors import LANES, load, scratch, store, total
+from rayexp.custom_models.kernels.matmul import PANEL, affine, pack, pad
+from rayexp.custom_models.kernels.vectors import LANES, clamp, load, scratch, store, total
 
 BLOCK = 32  # trials stepped together; their buffers stay in the processor's cache
 STATE_UNIT = 2**13  # a hidden value of 1.0 in fixed point
 
 
-class Layer(NamedTuple):
-    """An affine map for each member, laid out for `affine`."""
-
-    panels: NDArray[Any]
-    scale: NDArray[np.float32]
-    bias: NDArray[np.float32]
+# Each member's panels, scale and bias for `affine`. numba is slow to dispatch on named tuples.
+Layer = tuple[NDArray[Any], NDArray[np.float32], NDArray[np.float32]]
 
 
 def float_layer(weight: torch.Tensor, bias: torch.Tensor) -> Layer:
     """From `[members, outputs, inputs]` weights and `[members, outputs]` biases."""
-    return Layer(pack(weight), np.ones(len(weight), np.float32), pad(bias))
+    return pack(weight), np.ones(len(weight), np.float32), pad(bias)
 
 
 def fixed_point_layer(weight: torch.Tensor, bias: torch.Tensor) -> Layer:
@@ -40,12 +36,12 @@ def fixed_point_layer(weight: torch.Tensor, bias: torch.Tensor) -> Layer:
     room = torch.maximum(size.amax((1, 2)) / 32000, size.sum(2).amax(1) * STATE_UNIT / 2e9)
     unit = 1 / room.clamp_min(1e-12)
     integers = (weight * unit[:, None, None]).round_().to(torch.int16)
-    return Layer(pack(integers), (1 / (unit * STATE_UNIT)).numpy(), pad(bias))
+    return pack(integers), (1 / (unit * STATE_UNIT)).numpy(), pad(bias)
 
 
 @cache
 def step_kernel(name: str, fixed_point: bool) -> Callable[..., None]:
-    """Compile `step(inputs, state, active, input_layer, recurrent_layer, head, head_bias, out)`.
+    """Compile a policy's step: an `encoder` with a ReLU (or None), the cell and the head.
 
     Trials are grouped by member. Those that are `active` get their `state` advanced in place and
     their row of `out` set to the head's reading of the new hidden state.
@@ -60,6 +56,7 @@ def step_kernel(name: str, fixed_point: bool) -> Callable[..., None]:
         inputs: NDArray[np.float32],
         state: NDArray[np.float32],
         active: NDArray[np.bool_],
+        encoder: Layer | None,
         input_layer: Layer,
         recurrent_layer: Layer,
         head: NDArray[np.float32],
@@ -73,8 +70,9 @@ def step_kernel(name: str, fixed_point: bool) -> Callable[..., None]:
         seen = scratch(BLOCK, (features // LANES + 1) * LANES, np.float32)
         old = scratch(BLOCK, (width // PANEL + 1) * PANEL, hidden_type)
         # The spare panel also keeps rows from falling on the same cache sets.
-        x = scratch(BLOCK, input_layer.bias.shape[1] + PANEL, np.float32)
+        x = scratch(BLOCK, input_layer[2].shape[1] + PANEL, np.float32)
         r = scratch(BLOCK, x.shape[1], np.float32)
+        encoded = seen if encoder is None else scratch(BLOCK, encoder[2].shape[1], np.float32)
 
         for member in range(members):
             trial, end = member * trials, (member + 1) * trials
@@ -90,7 +88,15 @@ def step_kernel(name: str, fixed_point: bool) -> Callable[..., None]:
                         store(seen, (i, j), LANES, load(inputs, (row, j), features - j))
                     for j in range(0, width, LANES):
                         store(old, (i, j), LANES, load(state, (row, j), width - j) * unit)
-                _apply(input_layer, member, seen, count, x)
+                if encoder is None:
+                    _apply(input_layer, member, seen, count, x)
+                else:
+                    _apply(encoder, member, seen, count, encoded)
+                    for i in range(count):
+                        for j in range(0, encoded.shape[1], LANES):
+                            value = clamp(load(encoded, (i, j), LANES), 0.0, np.inf)
+                            store(encoded, (i, j), LANES, value)
+                    _apply(input_layer, member, encoded, count, x)
                 _apply(recurrent_layer, member, old, count, r)
                 for i in range(count):
                     row = chosen[i]
@@ -118,4 +124,5 @@ def step_kernel(name: str, fixed_point: bool) -> Callable[..., None]:
 
 @njit(forceinline=True)
 def _apply(layer: Layer, member: int, rows: NDArray[Any], count: int, out: NDArray[Any]) -> None:
-    affine(rows, count, layer.panels[member], layer.scale[member], layer.bias[member], out)
+    panels, scale, bias = layer
+    affine(rows, count, panels[member], scale[member], bias[member], out)

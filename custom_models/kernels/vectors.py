@@ -44,7 +44,9 @@ def address(builder: Any, array: Any, kind: Any, index: Any) -> Any:
     """Point at `array[*index]`, as a value of `kind`."""
     offset = index[0].type(0)
     for axis, position in enumerate(index):
-        offset = builder.add(offset, builder.mul(position, builder.extract_value(array.strides, axis)))
+        offset = builder.add(
+            offset, builder.mul(position, builder.extract_value(array.strides, axis))
+        )
     return cgutils.pointer_add(builder, array.data, offset, kind.as_pointer())
 
 
@@ -74,17 +76,19 @@ _define(operator.truediv, "fdiv")
 
 
 @intrinsic
-def clamp(typing_context: Any, values: Any, limit: Any) -> Any:
-    """Bring `values` within plus or minus `limit`."""
+def clamp(typing_context: Any, values: Any, low: Any, high: Any) -> Any:
+    """Bring `values` between `low` and `high`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values, limit = arguments
-        for comparison, bound in (">", limit), ("<", builder.fneg(limit)):
+        values, low, high = arguments
+        for comparison, bound in (">", high), ("<", low):
             bounds = splat(builder, bound)
-            values = builder.select(builder.fcmp_ordered(comparison, values, bounds), bounds, values)
+            values = builder.select(
+                builder.fcmp_ordered(comparison, values, bounds), bounds, values
+            )
         return values
 
-    return vector(vector, types.float32), generate
+    return vector(vector, types.float32, types.float32), generate
 
 
 @intrinsic
@@ -103,7 +107,9 @@ def _access(context: Any, builder: Any, signature: Any, arguments: Any, kind: An
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     pointer = address(builder, array, kind, cgutils.unpack_tuple(builder, arguments[1]))
     lanes = ir.VectorType(I32, LANES)(list(range(LANES)))
-    return pointer, builder.icmp_signed("<", lanes, splat(builder, builder.trunc(arguments[2], I32)))
+    return pointer, builder.icmp_signed(
+        "<", lanes, splat(builder, builder.trunc(arguments[2], I32))
+    )
 
 
 @intrinsic

@@ -11,7 +11,7 @@ SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 LEVELS_PER_SPLIT = 2**29
 
 
-def pick_levels(split: Split, count: int, *seed: int) -> NDArray[np.int64]:
-    """`count` distinct levels of a split. Asking for more only adds to the list."""
-    first = np.random.default_rng(seed).integers(LEVELS_PER_SPLIT)
+def pick_levels(split: Split, count: int, *seed: int, skip: int = 0) -> NDArray[np.int64]:
+    """`count` distinct levels of a split, after the first `skip` of the list that `seed` picks."""
+    first = np.random.default_rng(seed).integers(LEVELS_PER_SPLIT) + skip
     return SPLITS.index(split) * LEVELS_PER_SPLIT + (first + np.arange(count)) % LEVELS_PER_SPLIT

@@ -7,7 +7,10 @@ from numba import njit
 from numpy.typing import NDArray
 
 from rayexp.custom_models.loop import Flags, Floats, Integers, Outcome
-from rayexp.envs.maze_layouts import Layouts, draw_layouts
+from rayexp.custom_models.symmetry import Turn
+from rayexp.envs.levels import LEVELS_PER_SPLIT, SPLITS
+from rayexp.envs.maze_layouts import Layouts, check_drawable, draw_layouts
+from rayexp.errors import InputError
 
 # Actions are up, down, left and right. These are the window bits of the cells that they lead to.
 _TARGET_BITS = np.array([1, 7, 3, 5])
@@ -26,7 +29,9 @@ class Tally(NamedTuple):
     last_length: Integers
     last_goal_step: Integers
     cells_seen: Integers  # distinct cells entered before the first goal
-    later_spl: Floats
+    last_cell: Integers
+    idle: Integers  # steps since a goal, or since a new cell before the first goal
+    later_spl: Floats  # the sum of shortest / length over solved episodes after the first
 
 
 class Maze:
@@ -41,14 +46,24 @@ class Maze:
     def __init__(
         self, size: int = 10, wall_density: float = 0.3, timeout: int = 300, feedback: bool = True
     ) -> None:
+        check_drawable(size, wall_density)
         self.size, self.wall_density, self.timeout = size, wall_density, timeout
+        self.feedback = feedback
         self.observation_size = _WINDOW_SIZE + (_ACTION_COUNT + 1) * feedback
+
+    def turn(self) -> Turn:
+        window = np.rot90(np.arange(_WINDOW_SIZE).reshape(3, 3)).flatten().tolist()
+        actions = [_TARGET_BITS.tolist().index(window[bit]) for bit in _TARGET_BITS]
+        feedback = [_WINDOW_SIZE + k for k in (*actions, _ACTION_COUNT)]
+        return Turn((window + feedback)[: self.observation_size], actions)
 
     def start(self, levels: Integers) -> None:
         distinct, self._rows = np.unique(levels, return_inverse=True)
+        if distinct[0] < 0 or distinct[-1] >= (limit := len(SPLITS) * LEVELS_PER_SPLIT):
+            raise InputError(f"Levels are numbered from 0 to {limit - 1}.")
         self._layouts = draw_layouts(distinct, self.size, self.wall_density, 2**62)
         self._seen = np.zeros((len(levels), self.size**2), bool)
-        self.tally = Tally(*np.zeros((6, len(levels)), np.int64), np.zeros(len(levels), np.float32))
+        self.tally = Tally(*np.zeros((8, len(levels)), np.int64), np.zeros(len(levels), np.float32))
         self.observation = np.zeros((len(levels), self.observation_size), np.float32)
         opening = np.zeros((len(levels), 4), np.int64)
         opening[:, _CELL], opening[:, _ACTION] = self._layouts.start[self._rows], -1
@@ -71,6 +86,10 @@ class Maze:
 
     def position(self) -> Integers:
         return self._coordinates(self._trials[:, _CELL])
+
+    def last_position(self) -> Integers:
+        """Where the last step led, before any return to the start."""
+        return self._coordinates(self.tally.last_cell)
 
     def goal(self) -> Integers:
         return self._coordinates(self._layouts.goal[self._rows])
@@ -100,7 +119,9 @@ def _observe(window: int, action: int, arrived: int, observation: Floats, i: int
 
 
 @njit(cache=True, nogil=True)
-def _observe_all(windows: NDArray[np.uint16], rows: Integers, trials: Integers, observation: Floats) -> None:
+def _observe_all(
+    windows: NDArray[np.uint16], rows: Integers, trials: Integers, observation: Floats
+) -> None:
     for i, trial in enumerate(trials):
         _observe(windows[rows[i], trial[_CELL]], trial[_ACTION], trial[_ARRIVED], observation, i)
 
@@ -128,8 +149,10 @@ def _step(
         cell += moves[action] * (~windows[row, cell] >> _TARGET_BITS[action] & 1)
         arrived = cell == goals[row]
         tally.steps[i] += 1
-        tally.cells_seen[i] += (tally.goals[i] == 0) & ~seen[i, cell]
-        seen[i, cell] = True
+        discovered = (tally.goals[i] == 0) & ~seen[i, cell]
+        tally.cells_seen[i] += discovered
+        tally.idle[i] = 0 if discovered | arrived else tally.idle[i] + 1
+        seen[i, cell], tally.last_cell[i] = True, cell
         if arrived:
             if tally.goals[i] == 0:
                 tally.first_length[i] = tally.steps[i]

@@ -4,6 +4,7 @@ A layout is one 64-bit mask of free cells per row, inside a border of walls. Mos
 rejected, so testing them has to be cheap.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,9 @@ from numba import njit
 from numpy.typing import NDArray
 
 from rayexp.envs.levels import LEVELS_PER_SPLIT
+from rayexp.errors import InputError
 
+MAX_SIZE = 62
 Masks = NDArray[np.uint64]
 _ZERO, _ONE = np.uint64(0), np.uint64(1)
 
@@ -71,7 +74,9 @@ def _draw_walls(free: Masks, size: int, density: int, stream: Masks) -> bool:
 @njit(inline="always")
 def _pick_free(free: Masks, size: int, stream: Masks) -> int:
     while True:
-        cell = np.int64((_random(stream) >> np.uint64(32)) * np.uint64(size * size) >> np.uint64(32))
+        cell = np.int64(
+            (_random(stream) >> np.uint64(32)) * np.uint64(size * size) >> np.uint64(32)
+        )
         if _has(free, cell, size):
             return cell
 
@@ -131,3 +136,15 @@ def draw_layouts(levels: NDArray[np.int64], size: int, density: float, attempts:
                 windows[i, row * size + column] = window
                 free_cells[i] += not window & 16
     return Layouts(windows, starts, goals, shortest, free_cells)
+
+
+@cache
+def check_drawable(size: int, density: float) -> None:
+    """Refuse mazes that take over a million draws each, which is a fraction of a second."""
+    if not 3 <= size <= MAX_SIZE or not 0 <= density < 1:
+        raise InputError(f"A maze needs a size from 3 to {MAX_SIZE} and a wall density below 1.")
+    if not draw_layouts(np.arange(3) * LEVELS_PER_SPLIT, size, density, 10**6).shortest.all():
+        raise InputError(
+            f"Mazes of env.size={size} and env.wall_density={density} are almost never "
+            "connected. Lower either."
+        )

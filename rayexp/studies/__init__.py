@@ -1,1 +1,1 @@
-"""A checkpoint in; measurements and figures into its run folder."""
+"""Measurements of a trained policy on its task."""

@@ -1,1 +1,1 @@
-"""Evolution strategies and PPO, and the driver that checkpoints and tracks either."""
+"""The trainers, and the session that runs one into a run folder."""

@@ -1,0 +1,67 @@
+"""The two kinds of trajectory that are searched for cycles: driven, and in closed loop."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rayexp.custom_models.loop import Flags, Integers, Loop, Step
+
+StepFunction = Callable[..., Tensor]
+
+
+class System(Protocol):
+    """A batch of deterministic trajectories, each with a real `state` and a discrete `context`."""
+
+    @property
+    def state(self) -> Tensor: ...
+
+    @property
+    def context(self) -> Integers: ...
+
+    def restore(self, state: Tensor, context: Integers) -> None: ...
+
+    def step(self, active: Flags) -> object: ...
+
+
+class Driven:
+    """`step(state, input)` under a periodic drive, or none. The context is the drive's phase."""
+
+    def __init__(self, step: StepFunction, state: Tensor, inputs: Tensor | None) -> None:
+        self._step, self._inputs = step, inputs
+        self.restore(state, np.zeros((len(state), 1), np.int64))
+
+    def restore(self, state: Tensor, context: Integers) -> None:
+        self.state, self.context = state.clone(), context.copy()
+
+    def step(self, active: Flags) -> None:
+        drive = None if self._inputs is None else self._inputs[self.context[:, 0]]
+        moving = torch.from_numpy(active).to(self.state.device)[:, None]
+        self.state = torch.where(moving, self._step(self.state.clone(), drive), self.state)
+        if self._inputs is not None:
+            self.context = (self.context + active[:, None]) % len(self._inputs)
+
+
+class ClosedLoop:
+    """An agent in its environment. The context is the environment's snapshot."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
+
+    @property
+    def state(self) -> Tensor:
+        return self.loop.state
+
+    @property
+    def context(self) -> Integers:
+        return self.loop.env.snapshot()
+
+    def restore(self, state: Tensor, context: Integers) -> None:
+        self.loop.state = state.clone()
+        self.loop.env.restore(context)
+
+    def step(self, active: Flags) -> Step:
+        self.loop.active = active
+        return self.loop.step()

@@ -1,0 +1,33 @@
+"""A policy as an RLlib module."""
+
+from copy import deepcopy
+from typing import Any
+
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from torch import Tensor
+
+from rayexp.custom_models.policy import Policy
+
+
+class PolicyModule(TorchRLModule, ValueFunctionAPI):
+    """A copy of `model_config["policy"]`, which needs a critic. Batches are `[batch, time]`."""
+
+    def setup(self) -> None:
+        self.policy: Policy = deepcopy(self.model_config["policy"])
+
+    def get_initial_state(self) -> dict[str, Tensor]:
+        return {"flat": self.policy.initial_state(1)[0]}
+
+    def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
+        readings, state = self.policy.scan(batch[Columns.STATE_IN]["flat"], batch[Columns.OBS])
+        return {
+            Columns.ACTION_DIST_INPUTS: readings[..., :-1],
+            Columns.EMBEDDINGS: readings,
+            Columns.STATE_OUT: {"flat": state},
+        }
+
+    def compute_values(self, batch: dict[str, Any], embeddings: Tensor | None = None) -> Tensor:
+        readings = self._forward(batch)[Columns.EMBEDDINGS] if embeddings is None else embeddings
+        return readings[..., -1]

@@ -1,0 +1,166 @@
+"""The commands, as Python functions. Each checks its input before it imports torch or Ray."""
+
+import logging
+import os
+import shlex
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from rayexp.config import AnalyzeConfig, EvaluateConfig, StudyConfig
+from rayexp.errors import InputError, suggest
+from rayexp.loading import flatten, resolve
+from rayexp.progress import progress
+from rayexp.runs import Run, check_free
+from rayexp.tracking import Mirror, serve_ui
+from rayexp.training.starting import plan
+
+if TYPE_CHECKING:
+    from rayexp.policies import RunPolicy
+    from rayexp.studies.cycles import CycleStudy
+    from rayexp.studies.evaluation import Evaluation
+
+Location = str | os.PathLike[str]
+Overrides = Mapping[str, Any] | None
+Study = TypeVar("Study", bound=StudyConfig)
+
+ANALYSES = ("cycles",)
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    source: Location,
+    overrides: Overrides = None,
+    *,
+    out: Location | None = None,
+    resume: bool = False,
+) -> Run:
+    """Train a preset or a YAML file, test the result, and return its run folder.
+
+    With `resume`, go on with `out`, with the run folder `source`, or else with the newest run of
+    `source` under `./runs`.
+    """
+    config, run = plan(source, overrides or {}, out, resume)
+    from rayexp.policies import check_device, load_policy
+    from rayexp.report import write_report
+    from rayexp.studies.evaluation import evaluate_policy
+    from rayexp.studies.results import save_result
+    from rayexp.training.session import train_run
+
+    check_device(config.device)
+    settings = [f"{key}={value}" for key, value in flatten(overrides or {}).items()]
+    command = shlex.join(["rayexp", "train", os.fspath(source), *settings])
+    run = run or Run.create(out, Path(source).stem, config, command=command)
+    mirror = Mirror(run)
+    with run.locked(), mirror.running():
+        run.write_config(config)
+        log.info("Run folder: %s", run.path)
+        try:
+            train_run(run, mirror.sync)
+        except KeyboardInterrupt:
+            log.warning("Stopped. To go on: rayexp train %s --resume", shlex.quote(str(run.path)))
+            raise
+        test = EvaluateConfig(env=config.env)
+        save_result(run, "evaluation", test, evaluate_policy(load_policy(run), test))
+        write_report(run)
+    return run
+
+
+def evaluate(
+    policy: "RunPolicy | Location", env: Any = None, overrides: Overrides = None
+) -> "Evaluation":
+    """Score a policy, a run or a bundled checkpoint on test mazes. Nothing is written.
+
+    `env` is a `rayexp.Maze`, or its Gymnasium form; the default is the maze that it trained on.
+    """
+    loaded, config = _prepare(EvaluateConfig, policy, env, overrides)
+    from rayexp.studies.evaluation import evaluate_policy
+
+    return evaluate_policy(loaded, config)
+
+
+def analyze(
+    policy: "RunPolicy | Location",
+    env: Any = None,
+    overrides: Overrides = None,
+    *,
+    only: Iterable[str] = ANALYSES,
+    out: Location | None = None,
+    resume: bool = False,
+) -> dict[str, "CycleStudy"]:
+    """Analyse a policy's dynamics, and return each analysis's result by name.
+
+    Results and `report.html` go into `out` if it is given. Otherwise a run gets them in its own
+    folder, a bundled checkpoint in a new one under `./runs`, and a policy in memory writes nothing.
+    With `resume`, a result that the folder already has for the same settings is kept.
+    """
+    for name in [only] if isinstance(only, str) else only:
+        if name.strip().lower() not in ANALYSES:
+            raise InputError(f"Unknown analysis {name!r}. {suggest(name, ANALYSES)}")
+    again = resume and out is not None and (Path(out).expanduser() / "run.json").exists()
+    if out is not None and not again:
+        check_free(out)
+    loaded, config = _prepare(AnalyzeConfig, policy, env, overrides)
+    from rayexp.policies import check_holds, copy_run
+    from rayexp.report import write_report
+    from rayexp.studies.cycles import study_cycles
+    from rayexp.studies.results import load_cycles, save_cycles
+
+    run: Run | None
+    if out is not None:
+        run = Run.open(out) if again else copy_run(loaded, out)
+    elif loaded is policy:
+        run = None
+    else:
+        run = copy_run(loaded, None) if loaded.run.bundled else loaded.run
+    with ExitStack() as stack:
+        if run:
+            stack.enter_context(run.locked())
+            check_holds(run, loaded)
+        study = load_cycles(run, config) if run and resume else None
+        if study is None:
+            with progress("Finding cycles", "levels") as show:
+                study = study_cycles(loaded, config, lambda n: show(n / config.levels, n, ""))
+            if run:
+                save_cycles(run, loaded, config, study)
+        if run:
+            write_report(run)
+            Mirror(run).sync(status=None)
+            log.info("Report: %s", run.path / "report.html")
+    return {"cycles": study}
+
+
+def demo(overrides: Overrides = None, *, out: Location | None = None) -> Run:
+    """Train a small agent from scratch, find its cycles and write its report."""
+    run = train("demo", overrides, out=out)
+    analyze(run)
+    return run
+
+
+def ui(port: int = 5000) -> NoReturn:
+    """Replace this process with the MLflow UI for the runs under `./runs`."""
+    serve_ui(port)
+
+
+def _prepare(
+    kind: type[Study], policy: "RunPolicy | Location", env: Any, overrides: Overrides
+) -> tuple["RunPolicy", Study]:
+    named = isinstance(policy, str | os.PathLike)
+    trained = Run.open(policy).config if named else getattr(policy, "config", None)  # type: ignore[arg-type]
+    if trained is None:
+        raise InputError("policy must be a run folder, a bundled name, or from load_policy.")
+    maze = trained.env.model_dump()
+    if env is not None:
+        given = getattr(getattr(env, "unwrapped", env), "maze", env)
+        if not all(hasattr(given, key) for key in maze):
+            raise InputError("env must be a rayexp.Maze, or Gymnasium's rayexp/Maze-v0.")
+        maze = {key: getattr(given, key) for key in maze}
+    config = resolve(kind, {"env": maze}, overrides or {})
+    if config.env.feedback != trained.env.feedback:
+        raise InputError(f"This policy's observations need env.feedback={trained.env.feedback}.")
+    from rayexp.policies import RunPolicy, check_device, load_policy
+
+    check_device(config.device)
+    return policy if isinstance(policy, RunPolicy) else load_policy(policy), config

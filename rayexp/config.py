@@ -1,0 +1,175 @@
+"""Every setting, with its default and its limits. `docs/configuration.md` explains them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Count = Annotated[int, Field(ge=1, le=10**9)]
+Positive = Annotated[float, Field(gt=0, le=10**6)]
+Weight = Annotated[float, Field(ge=0, le=1000)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+MAX_BATCH_STEPS = 2**24
+MAX_MINIBATCH_VALUES = 2**30
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class MazeSettings(Settings):
+    size: int = Field(10, ge=3, le=62)
+    wall_density: float = Field(0.3, ge=0, le=0.6)
+    timeout: Count = 300
+    feedback: bool = True
+
+
+class ModelSettings(Settings):
+    core: Literal["rnn", "gru", "lstm", "mamba"] = "gru"
+    hidden_size: int = Field(128, ge=1, le=2048)
+    encoder_size: int = Field(0, ge=0, le=2048)
+    memory_bias: float = Field(0.0, ge=-20, le=20)
+    symmetric: bool = False
+
+    @model_validator(mode="after")
+    def _units_come_in_fours(self) -> Self:
+        if self.symmetric and (self.hidden_size % 4 or self.encoder_size % 4):
+            raise ValueError(
+                f"model.hidden_size={self.hidden_size} and model.encoder_size={self.encoder_size} "
+                "must be multiples of 4, or else set model.symmetric=false"
+            )
+        return self
+
+
+class StopSettings(Settings):
+    iterations: Count | None = None
+    minutes: Positive | None = None
+
+
+class Annealed(Settings):
+    anneal_iterations: Count = 1000
+
+    def annealed(self, start: float, final_share: float, iteration: int) -> float:
+        """A value that moves linearly from `start` to `final_share` of it, and then stays."""
+        return start * (1 - (1 - final_share) * min(iteration / self.anneal_iterations, 1))
+
+
+class PPOSettings(Annealed):
+    trials: int = Field(128, ge=1, le=2**16)
+    trial_steps: int = Field(256, ge=2, le=2**16)
+    sequence_length: int | None = Field(None, ge=2)
+    epochs: int = Field(1, ge=1, le=1000)
+    minibatches: Count = 4
+    learning_rate: Positive = 2e-3
+    entropy: Weight = 0.02
+    final_share: Share = 0.01
+    gamma: Share = 0.98
+    gae_lambda: Share = 0.9
+    clip: Positive = 0.2
+    value_weight: Weight = 0.5
+    max_gradient_norm: Positive = 0.5
+
+    @property
+    def length(self) -> int:
+        """The steps that a gradient flows back through."""
+        return self.sequence_length or self.trial_steps
+
+    @property
+    def batch_steps(self) -> int:
+        return self.trials * self.trial_steps
+
+    @model_validator(mode="after")
+    def _batch_divides(self) -> Self:
+        batch = f"ppo.trials={self.trials} of ppo.trial_steps={self.trial_steps}"
+        if self.batch_steps > MAX_BATCH_STEPS:
+            raise ValueError(f"{batch} is over the limit of {MAX_BATCH_STEPS:,} steps in a batch")
+        if self.trial_steps % self.length:
+            raise ValueError(
+                f"ppo.sequence_length={self.length} must divide ppo.trial_steps={self.trial_steps}"
+            )
+        if (sequences := self.batch_steps // self.length) % self.minibatches:
+            raise ValueError(
+                f"ppo.minibatches={self.minibatches} must divide the {sequences} sequences of "
+                f"ppo.sequence_length={self.length} in {batch}"
+            )
+        return self
+
+
+class ESSettings(Annealed):
+    population: int = Field(256, ge=2, le=2**20)
+    trials: int = Field(16, ge=1, le=4096)
+    trial_steps: int = Field(200, ge=1, le=2**20)
+    episodes: int | None = Field(4, ge=2, le=2**20)
+    patience: Count | None = 40
+    fitness: Literal["adaptation", "last_episode"] = "adaptation"
+    sigma: Positive = 0.07
+    sigma_final_share: float = Field(0.5, gt=0, le=1)
+    learning_rate: Positive = 0.03
+    final_share: Share = 0.1
+    fixed_point: bool = True
+
+    @model_validator(mode="after")
+    def _members_come_in_pairs(self) -> Self:
+        if self.population % 2:
+            raise ValueError(f"es.population={self.population} must be even: members are mirrored")
+        return self
+
+
+class Shared(Settings):
+    seed: int = Field(0, ge=0, lt=2**63)
+    workers: int | None = Field(None, ge=0, le=4096)
+    device: str = Field("cpu", pattern=r"^(cpu|cuda)$")
+    env: MazeSettings = MazeSettings()
+
+
+class TrainConfig(Shared):
+    method: Literal["ppo", "es"] = "ppo"
+    model: ModelSettings = ModelSettings()
+    stop: StopSettings = StopSettings()
+    checkpoint_every: Count = 100
+    ppo: PPOSettings = PPOSettings()
+    es: ESSettings = ESSettings()
+
+    @property
+    def unused_method(self) -> str:
+        return "es" if self.method == "ppo" else "ppo"
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if (unused := self.unused_method) in self.model_fields_set:
+            raise ValueError(
+                f"{unused}.* has no effect with method={self.method}: remove those keys, "
+                f"or start from the preset maze-{unused}-gru"
+            )
+        if self.stop == StopSettings():
+            raise ValueError("training would never end: set stop.iterations or stop.minutes")
+        if self.method == "ppo":
+            ppo, width = self.ppo, self.model.hidden_size
+            if (self.workers or 0) > ppo.trials:
+                raise ValueError(f"workers={self.workers} can't exceed ppo.trials={ppo.trials}")
+            values = ppo.batch_steps // ppo.minibatches * width
+            if values * (38 if self.model.core == "mamba" else 2) > MAX_MINIBATCH_VALUES:
+                raise ValueError(
+                    f"a minibatch at model.hidden_size={width} is over the limit of "
+                    f"{MAX_MINIBATCH_VALUES:,} state values: raise ppo.minibatches"
+                )
+        return self
+
+
+class StudyConfig(Shared):
+    split: Literal["train", "validation", "test"] = "test"
+    levels: int = Field(1024, ge=1, le=2**20)
+
+
+class EvaluateConfig(StudyConfig):
+    steps: Count = 1000
+
+
+class CycleSettings(Settings):
+    tolerance: Positive = 1e-4
+    max_steps: int = Field(30_000, ge=1, le=10**6)
+    max_period: int = Field(1024, ge=1, le=2**14)
+
+
+class AnalyzeConfig(StudyConfig):
+    cycles: CycleSettings = CycleSettings()

@@ -1,0 +1,16 @@
+"""The error that rayexp raises for anything that its user can put right."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Its message names the file, key or value at fault, and the fix."""
+
+
+def suggest(word: str, choices: Collection[str]) -> str:
+    """A sentence that offers the nearest choice, or else all of them."""
+    by_ending = [choice for choice in choices if choice.endswith("." + word.rpartition(".")[2])]
+    nearest = get_close_matches(word, choices, 1, 0.8) or by_ending
+    nearest = nearest or get_close_matches(word, choices, 1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(choices)}."

@@ -1,0 +1,124 @@
+"""Turns presets, YAML files and overrides into checked settings, or into one clear message."""
+
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from pathlib import Path
+from re import fullmatch
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+
+from rayexp.config import Shared, TrainConfig
+from rayexp.errors import InputError, suggest
+
+PRESETS = Path(__file__).parent / "presets"
+MAX_FILE_BYTES = 2**16
+
+Config = TypeVar("Config", bound=Shared)
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves values as text for pydantic, so that `5e-4` and `010` mean what they seem to."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        keys = [key.value for key, _ in node.value]
+        if len(mapping) < len(keys):
+            raise yaml.YAMLError(f"{max(keys, key=keys.count)} is set twice; keep one")
+        return mapping
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """A file's settings under dotted keys."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise InputError(f"a config file has at most {MAX_FILE_BYTES:,} bytes")
+        settings = yaml.load(content, _Loader)
+        if not isinstance(settings, dict):
+            raise InputError("expected lines of the form `key: value`")
+        return flatten(settings)
+    except (OSError, yaml.YAMLError, RecursionError, InputError) as error:
+        raise InputError(f"Can't read {path}: {error}") from None
+
+
+def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Put sections' values under dotted, lower-case keys."""
+    flat = {}
+    for name, value in settings.items():
+        section = value if isinstance(value, Mapping) else {"": value}
+        for leaf, entry in section.items():
+            key = f"{name}.{leaf}".strip(". ").lower()
+            if key in flat:
+                raise InputError(f"{key} is set twice; keep one")
+            flat[key] = entry
+    return flat
+
+
+def resolve(kind: type[Config], *layers: Mapping[str, Any]) -> Config:
+    """Check the settings in `layers`, of which later ones win."""
+    fields = dict(_fields(kind))
+    nested: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in flatten(layer).items():
+            if key not in fields:
+                raise InputError(f"Unknown key {key}. {suggest(key, fields)}")
+            section, _, leaf = key.rpartition(".")
+            parent = nested.setdefault(section, {}) if section else nested
+            parent[leaf] = _plain(key, value, fields[key])
+    try:
+        config = kind.model_validate(nested)
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["type"] == "value_error":
+            raise InputError(f"{first['ctx']['error']}.") from None
+        key = ".".join(map(str, first["loc"]))
+        raise InputError(f"{key}={first['input']!r}: {first['msg']}.") from None
+    from rayexp.envs.maze_layouts import check_drawable
+
+    check_drawable(config.env.size, config.env.wall_density)
+    return config
+
+
+def train_config(source: str | Path, overrides: Mapping[str, Any]) -> TrainConfig:
+    """From a preset's name or a YAML file, which may name a `preset` to start from."""
+    presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
+    path = presets.get(str(source).lower(), Path(source).expanduser())
+    if not path.exists():
+        raise InputError(f"No preset or file is named {source}. {suggest(str(source), presets)}")
+    settings, base = read_yaml(path), {}
+    if "preset" in settings:
+        name = str(_plain("preset", settings.pop("preset"), FieldInfo()))
+        if name not in presets:
+            raise InputError(f"{path}: unknown preset {name}. {suggest(name, presets)}")
+        base = read_yaml(presets[name])
+    return resolve(TrainConfig, base, settings, overrides)
+
+
+def dump(config: TrainConfig) -> dict[str, Any]:
+    """Every setting that has an effect, as `resolve` accepts it."""
+    return config.model_dump(exclude={config.unused_method})
+
+
+def _fields(kind: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in kind.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from _fields(type(field.default), f"{name}.")
+        else:
+            yield prefix + name, field
+
+
+def _plain(key: str, value: Any, field: FieldInfo) -> Any:
+    if isinstance(value, Mapping | list | tuple | set):
+        raise InputError(f"{key} takes a single value, not a list or a section.")
+    if isinstance(value, bool) and field.annotation is not bool:
+        raise InputError(f"{key}={value}: this setting is not true or false.")
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()
+    if fullmatch(r"[\d]+(\.\d*)?e\+?\d{1,2}", text):
+        return format(Decimal(text), "f")  # so that a count may be written 1e4
+    return None if text in ("null", "none", "~") else text

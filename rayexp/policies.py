@@ -1,0 +1,120 @@
+"""A run's policy and environment: built from its config, saved and loaded."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+from rayexp.config import MazeSettings, TrainConfig
+from rayexp.custom_models.policy import Policy
+from rayexp.custom_models.symmetry import Tying
+from rayexp.envs.maze import Maze
+from rayexp.errors import InputError
+from rayexp.runs import POLICY_FILE, STATE_FILE, TRAINER_FILE, Row, Run
+
+
+def make_env(settings: MazeSettings) -> Maze:
+    return Maze(**settings.model_dump())
+
+
+class RunPolicy(Policy):
+    """A policy that knows its `config` and, once loaded, its `run` and learning `curve`."""
+
+    run: Run
+    curve: list[Row]
+
+    def __init__(self, config: TrainConfig) -> None:
+        env = make_env(config.env)
+        super().__init__(
+            env.observation_size,
+            env.action_count,
+            **config.model.model_dump(exclude={"symmetric"}),
+            critic=config.method == "ppo",
+            seed=config.seed,
+        )
+        self.config = config
+        if config.model.symmetric:
+            tying = self.tying()
+            self.load_state_dict(tying.weights(tying.read(self)))
+
+    @property
+    def forgets_failures(self) -> bool:
+        """Whether a timeout clears memory: it does under ES, as in the paper's Algorithm 1."""
+        return self.config.method == "es"
+
+    def tying(self) -> Tying:
+        turn = make_env(self.config.env).turn()
+        return Tying(self, turn if self.config.model.symmetric else None)
+
+
+def load_policy(source: str | os.PathLike[str]) -> RunPolicy:
+    """The policy at the last checkpoint of a run, a run folder or a bundled name."""
+    run = Run.open(source)
+    if not run.checkpoints:
+        raise InputError(f"{run.path} has no checkpoint yet. Train it with --resume.")
+    checkpoint = run.checkpoints[-1]
+    policy, file = RunPolicy(run.config), checkpoint / POLICY_FILE
+    try:
+        policy.load_state_dict(read_tensors(file))
+    except RuntimeError:
+        raise InputError(
+            f"{file} doesn't fit the model in config.yaml. Undo edits to it."
+        ) from None
+    policy.run = run
+    policy.curve = [row for row in run.curve if row["iteration"] <= int(checkpoint.name)]
+    return policy
+
+
+def read_tensors(file: Path) -> dict[str, Tensor]:
+    try:
+        return load(file.read_bytes())
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"Can't read {file}: {error}. Move its folder away to use the checkpoint before it."
+        ) from None
+
+
+def save_checkpoint(
+    run: Run, curve: list[Row], policy: Policy, trainer_state: Mapping[str, Tensor] | None = None
+) -> None:
+    """Save the checkpoint that the last row of `curve` describes."""
+    run.write("curve.json", curve)
+    with run.writing(f"checkpoints/{int(curve[-1]['iteration']):06d}") as folder:
+        folder.mkdir()
+        (folder / STATE_FILE).write_text(json.dumps(curve[-1]))
+        for name, tensors in (POLICY_FILE, policy.state_dict()), (TRAINER_FILE, trainer_state):
+            if tensors is not None:
+                dense = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
+                (folder / name).write_bytes(save(dense))
+
+
+def copy_run(policy: RunPolicy, out: str | os.PathLike[str] | None) -> Run:
+    """A new run folder that holds `policy` as it is now, with its learning curve."""
+    about = policy.run.read("run.json")
+    run = Run.create(out, about["name"], policy.config, copy_of=about["id"])
+    with run.locked():
+        save_checkpoint(run, policy.curve, policy)
+        if (scores := policy.run.result("evaluation")) and _holds(policy.run, policy):
+            run.write("results/evaluation.json", scores)
+    return run
+
+
+def check_holds(run: Run, policy: RunPolicy) -> None:
+    if run.bundled or not _holds(run, policy):
+        raise InputError(f"{run.path} holds another policy. Choose another --out.")
+
+
+def _holds(run: Run, policy: RunPolicy) -> bool:
+    saved = load_policy(run)
+    pairs = zip(saved.parameters(), policy.parameters(), strict=True)
+    return saved.config == policy.config and all(a.equal(b.cpu()) for a, b in pairs)
+
+
+def check_device(device: str) -> None:
+    if device == "cuda" and not torch.cuda.is_available():
+        raise InputError("device=cuda, but torch finds no GPU here. Use device=cpu.")

@@ -1,0 +1,6 @@
+method: ppo
+model:
+  core: gru
+  hidden_size: 128
+stop:
+  iterations: 1000

@@ -1,0 +1,31 @@
+"""Splits a study's levels into tiles, and plays them on threads."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
+from typing import TypeVar
+
+from joblib import cpu_count
+
+from rayexp.config import StudyConfig
+from rayexp.custom_models.agent import Agent
+from rayexp.custom_models.loop import Integers
+from rayexp.envs.levels import pick_levels
+from rayexp.policies import RunPolicy
+
+Result = TypeVar("Result")
+
+
+def each_tile(
+    policy: RunPolicy, config: StudyConfig, play: Callable[[Agent, Integers], Result]
+) -> Iterator[Result]:
+    """`play(agent, levels)` for each tile, in order. The tiles don't depend on `workers`."""
+    levels = pick_levels(config.split, config.levels, config.seed)
+    size = min(max(2**16 // policy.core.state_size, 16), 256, max(len(levels) // 2, 64))
+    placed = deepcopy(policy).to(config.device)
+    tiles = [levels[first : first + size] for first in range(0, len(levels), size)]
+    threads = ThreadPoolExecutor(cpu_count() if config.workers is None else config.workers or 1)
+    try:
+        yield from threads.map(lambda tile: play(Agent(placed), tile), tiles)
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)

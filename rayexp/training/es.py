@@ -1,0 +1,59 @@
+"""OpenAI's evolution strategy (Salimans et al., 2017): mirrored noise, centred ranks and Adam.
+
+A mirrored pair is described by one seed, an offset into a table of noise that every process
+builds for itself. Nothing here knows about environments or workers.
+"""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.stats import rankdata
+from torch import Tensor
+
+Seeds = NDArray[np.int64]
+Fitness = NDArray[np.float64]  # [pairs, 2]: with the noise added, then subtracted
+
+_OFFSETS = 2**23
+
+
+class Noise:
+    """Standard normal vectors of `size` values, one for each seed."""
+
+    def __init__(self, size: int, run_seed: int) -> None:
+        table = np.random.default_rng([run_seed, 0]).standard_normal(_OFFSETS + size, np.float32)
+        self._vectors, self._run_seed = torch.from_numpy(table).unfold(0, size, 1), run_seed
+
+    def seeds(self, generation: int, pairs: int) -> Seeds:
+        return np.random.default_rng([self._run_seed, 1, generation]).choice(_OFFSETS, pairs, False)
+
+    def members(self, mean: Tensor, sigma: float, seeds: Seeds) -> Tensor:
+        """`[2 * pairs, size]`, each member beside its mirror."""
+        members = mean.new_empty(len(seeds), 2, len(mean))
+        for pair, seed in zip(members, seeds, strict=True):
+            for member, scale in zip(pair, (sigma, -sigma), strict=True):
+                torch.add(mean, self._vectors[seed], alpha=scale, out=member)
+        return members.flatten(0, 1)
+
+    def gradient(self, sigma: float, seeds: Seeds, fitness: Fitness) -> Tensor:
+        """The estimated gradient of ranked fitness, summed in an order that never varies."""
+        ranks = centered_ranks(advantages(fitness).ravel()).reshape(-1, 2)
+        total = torch.zeros(self._vectors.shape[1])
+        for seed, (added, subtracted) in zip(seeds, ranks, strict=True):
+            total.add_(self._vectors[seed], alpha=added - subtracted)
+        return total / (fitness.size * sigma)
+
+
+def advantages(fitness: Fitness) -> Fitness:
+    """Each member's lead over its mirror, which cancels the luck of the pair's own levels."""
+    mirror = fitness[:, ::-1]
+    return fitness - np.where(np.isnan(mirror), -np.inf, mirror)
+
+
+def centered_ranks(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Ranks scaled to [-1/2, 1/2]. Ties share their mean rank, and NaN ranks lowest."""
+    if np.isnan(values).all():
+        raise FloatingPointError(
+            "Every member's fitness is NaN. Lower es.sigma or es.learning_rate."
+        )
+    ranks = rankdata(np.where(np.isnan(values), -np.inf, values))
+    return (ranks - 1) / (len(values) - 1) - 0.5

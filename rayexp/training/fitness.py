@@ -1,0 +1,79 @@
+"""Scores mirrored pairs of an ES population on the maze. This is all that an ES worker does."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rayexp.config import TrainConfig
+from rayexp.custom_models.agent import Agent
+from rayexp.custom_models.loop import Floats, Loop
+from rayexp.envs.levels import pick_levels
+from rayexp.envs.maze import Maze
+from rayexp.policies import RunPolicy, make_env
+from rayexp.training.es import Fitness, Noise, Seeds
+
+# A tile is stepped as one batch: enough trials to hide Python's cost, within a bound on memory.
+_TILE_TRIALS, _TILE_VALUES = 2048, 2**22
+
+
+def adaptation(env: Maze, episodes: int | None) -> NDArray[np.float64]:
+    """The share of cells seen until the goal is found; then 1, plus up to 2 for later episodes."""
+    tally = env.tally
+    possible = episodes - 1 if episodes else tally.steps / env.shortest()
+    explored = tally.cells_seen / env.free_cells()
+    return np.where(tally.goals > 0, 1 + 2 * tally.later_spl.astype(float) / possible, explored)
+
+
+def last_episode(env: Maze, episodes: int | None) -> NDArray[np.float64]:
+    """The paper's Algorithm 1: minus the length of the last solved episode, or of a timeout."""
+    return -np.where(env.tally.goals > 0, env.tally.last_length, float(env.timeout))
+
+
+FITNESS = {"adaptation": adaptation, "last_episode": last_episode}
+
+
+class Scorer:
+    """Holds nothing between calls, so any worker can score any tile, with the same result."""
+
+    def __init__(self, config: TrainConfig) -> None:
+        self._config, self._policy = config, RunPolicy(config)
+        self.tying = self._policy.tying()
+        self.noise = Noise(self.tying.size, config.seed)
+        self._policy.to(config.device)
+        es = config.es
+        values = sum(weight.numel() for weight in self._policy.parameters())
+        values += es.trials * self._policy.core.state_size
+        pairs = min(_TILE_TRIALS // es.trials, _TILE_VALUES // values, es.population // 4) // 2
+        # A power of two, so that tiles divide evenly among the usual numbers of workers.
+        self.tile_pairs: int = 2 ** (max(pairs, 1).bit_length() - 1)
+
+    def score(
+        self, mean: Floats, sigma: float, generation: int, first: int, seeds: Seeds
+    ) -> tuple[Fitness, int]:
+        """The fitness of the pairs from number `first` on, and the steps that they took."""
+        config, trials, center = self._config, self._config.es.trials, torch.tensor(mean)
+        fitness, steps = np.empty((len(seeds), 2)), 0
+        for start in range(0, len(seeds), self.tile_pairs):
+            tile = slice(start, start + self.tile_pairs)
+            members = self.noise.members(center, sigma, seeds[tile])
+            count, skip = len(seeds[tile]) * trials, (first + start) * trials
+            levels = pick_levels("train", count, config.seed, generation, skip=skip)
+            env = self.play(members, levels.reshape(-1, 1, trials).repeat(2, 1).ravel())
+            scores = FITNESS[config.es.fitness](env, config.es.episodes)
+            fitness[tile] = scores.reshape(-1, 2, trials).mean(2)
+            steps += int(env.tally.steps.sum())
+        return fitness, steps
+
+    def play(self, members: torch.Tensor, levels: NDArray[np.int64]) -> Maze:
+        """Play each member's share of `levels`, and return the maze with its tally."""
+        es, env = self._config.es, make_env(self._config.env)
+        weights = {k: v.to(self._config.device) for k, v in self.tying.weights(members).items()}
+        agent = Agent(self._policy, weights, fixed_point=es.fixed_point)
+        loop = Loop(agent, env, levels, forget_failures=True, episodes=es.episodes)
+        for _ in range(es.trial_steps):
+            loop.step()
+            if es.patience:
+                loop.active &= env.tally.idle < es.patience
+            if not loop.active.any():
+                break
+        return env

@@ -1,0 +1,121 @@
+"""RLlib's PPO, with its own loss and training step, on our module, runner and connector."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+from ray.rllib.algorithms.ppo import PPO, PPOConfig
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.utils.schedules.scheduler import Scheduler
+from torch import Tensor
+
+from rayexp.cluster import connected
+from rayexp.custom_models.cores import CellCore
+from rayexp.custom_models.rllib_module import PolicyModule
+from rayexp.policies import RunPolicy
+from rayexp.training.ppo_data import RolloutsToBatch, TrialRunner
+from rayexp.training.trainer import adam_state, one_torch_thread, restore_adam
+
+logging.getLogger("ray.rllib.algorithms.algorithm_config").addFilter(
+    lambda record: "on the new API stack!" not in record.getMessage()
+)
+
+_METRICS = {"return": "return", "entropy": "entropy", "value_loss": "vf_loss"}
+
+
+class _PPO(PPO):
+    def _setup_logdir(self) -> None:
+        """RLlib would leave an empty folder in `~/ray_results` for every run."""
+
+
+def rllib_config(policy: RunPolicy, iteration: int) -> PPOConfig:
+    config, ppo = policy.config, policy.config.ppo
+    minibatch, sequences = ppo.batch_steps // ppo.minibatches, ppo.batch_steps // ppo.length
+    # RLlib turns steps into sequences by this expression, which can round down to one too few.
+    minibatch += int(sequences * (minibatch / ppo.batch_steps)) * ppo.length < minibatch
+    return (
+        PPOConfig()
+        .environment(env_config={"config": config, "iteration": iteration})
+        .rl_module(
+            rl_module_spec=RLModuleSpec(
+                PolicyModule, model_config={"policy": policy, "max_seq_len": ppo.length}
+            )
+        )
+        .env_runners(
+            env_runner_cls=TrialRunner,
+            num_env_runners=config.workers or 0,
+            sample_timeout_s=None,
+            add_default_connectors_to_env_to_module_pipeline=False,
+            add_default_connectors_to_module_to_env_pipeline=False,
+        )
+        # A batch with a runner's trials missing would be wrong, so a lost runner ends the run.
+        .fault_tolerance(restart_failed_env_runners=False)
+        .learners(
+            learner_connector=lambda *_: RolloutsToBatch(),
+            add_default_connectors_to_learner_pipeline=False,
+            num_gpus_per_learner=int(config.device == "cuda"),
+        )
+        .training(
+            train_batch_size_per_learner=ppo.batch_steps,
+            minibatch_size=minibatch,
+            num_epochs=ppo.epochs,
+            clip_param=ppo.clip,
+            vf_loss_coeff=ppo.value_weight,
+            vf_clip_param=float("inf"),
+            use_kl_loss=False,
+            grad_clip=ppo.max_gradient_norm,
+        )
+        .reporting(log_gradients=False)
+        .debugging(log_sys_usage=False)
+    )
+
+
+class PPOTrainer:
+    def __init__(self, policy: RunPolicy, iteration: int, state: Mapping[str, Tensor]) -> None:
+        self.policy, self._iteration = policy, iteration
+        with ExitStack() as stack:
+            stack.enter_context(connected(policy.config.workers or 0))
+            self._algorithm = _PPO(rllib_config(policy, iteration))
+            stack.callback(self._algorithm.stop)
+            self._learner = self._algorithm.learner_group._learner
+            self._learning = self._learner.module[DEFAULT_MODULE_ID].policy
+            if policy.config.model.symmetric:
+                policy.tying().share_gradients(self._learning)
+            restore_adam(self._learner.get_optimizer(), state)
+            self.close = stack.pop_all().close
+
+    def iterate(self) -> dict[str, float]:
+        config, ppo = self.policy.config, self.policy.config.ppo
+        rate, entropy = (
+            ppo.annealed(start, ppo.final_share, self._iteration)
+            for start in (ppo.learning_rate, ppo.entropy)
+        )
+        self._learner.get_optimizer().param_groups[0]["lr"] = rate
+        self._learner.entropy_coeff_schedulers_per_module[DEFAULT_MODULE_ID] = Scheduler(entropy)
+        with ExitStack() as stack:
+            stack.enter_context(_shuffling(config.seed, self._iteration))
+            if isinstance(self.policy.core, CellCore):
+                stack.enter_context(one_torch_thread())
+            results = self._algorithm.train()["learners"][DEFAULT_MODULE_ID]
+        if not np.isfinite(results["total_loss"]):
+            raise FloatingPointError("PPO's loss is no longer finite. Lower ppo.learning_rate.")
+        self.policy.load_state_dict(self._learning.state_dict())
+        self._iteration += 1
+        metrics = {ours: float(results[theirs]) for ours, theirs in _METRICS.items()}
+        return {"steps": ppo.batch_steps, **metrics}
+
+    def state(self) -> dict[str, Tensor]:
+        return adam_state(self._learner.get_optimizer())
+
+
+@contextmanager
+def _shuffling(seed: int, iteration: int) -> Iterator[None]:
+    """RLlib shuffles minibatches with NumPy's global generator: seed it, and then put it back."""
+    callers = np.random.get_state()
+    np.random.seed(np.random.SeedSequence([seed, 3, iteration]).generate_state(4))
+    try:
+        yield
+    finally:
+        np.random.set_state(callers)

@@ -1,0 +1,78 @@
+"""Stands in for RLlib's sampling and batching, which handle one step of one episode at a time."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.columns import Columns
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+from rayexp.config import TrainConfig
+from rayexp.policies import make_env
+from rayexp.training.rollouts import Rollout, collect
+
+
+class TrialRunner(SingleAgentEnvRunner):
+    """Plays its share of each iteration's trials. `env_config` has the first `iteration`."""
+
+    def make_env(self) -> None:
+        self._iteration = self.config.env_config["iteration"]
+
+    def get_spaces(self) -> dict[str, tuple[Box, Discrete[np.int64]]]:
+        env = make_env(self.config.env_config["config"].env)
+        spaces = Box(0, 1, (env.observation_size,)), Discrete(env.action_count)
+        return dict.fromkeys(("__env__", "__env_single__", DEFAULT_MODULE_ID), spaces)
+
+    def assert_healthy(self) -> None:
+        assert self.module is not None
+
+    def sample(self, **_: Any) -> list[Rollout]:
+        config: TrainConfig = self.config.env_config["config"]
+        workers, index = max(self.config.num_env_runners, 1), max(self.worker_index - 1, 0)
+        first, end = (config.ppo.trials * k // workers for k in (index, index + 1))
+        rollout = collect(self.module.policy, self._iteration, first, end)
+        self._iteration += 1
+        self._increase_sampled_metrics(len(rollout), end - first)
+        return [rollout]
+
+
+class RolloutsToBatch(ConnectorV2):
+    """Cuts rollouts into equal sequences, with no padding, and standardises their advantages."""
+
+    def __call__(
+        self,
+        *,
+        rl_module: Any,
+        episodes: list[Rollout],
+        shared_data: dict[str, Any],
+        metrics: Any,
+        **_: Any,
+    ) -> dict[str, Any]:
+        policy = rl_module[DEFAULT_MODULE_ID].policy
+        length = policy.config.ppo.length
+
+        def joined(name: str) -> torch.Tensor:
+            arrays = [getattr(rollout, name) for rollout in episodes]
+            return torch.from_numpy(np.concatenate(arrays)).to(policy.head.weight.device)
+
+        def sequences(name: str) -> torch.Tensor:
+            return joined(name).flatten(0, 1).unflatten(0, (-1, length))
+
+        logits, actions, advantages = map(sequences, ("logits", "actions", "advantages"))
+        metrics.log_value((DEFAULT_MODULE_ID, "return"), joined("returns").mean().item(), window=1)
+        # This makes RLlib slice and shuffle whole sequences.
+        shared_data[f"_zero_padded_for_mid={DEFAULT_MODULE_ID}"] = True
+        columns = {
+            Columns.OBS: sequences("observations"),
+            Columns.ACTIONS: actions,
+            Columns.ACTION_DIST_INPUTS: logits,
+            Columns.ACTION_LOGP: logits.log_softmax(-1).gather(-1, actions[..., None])[..., 0],
+            Columns.ADVANTAGES: (advantages - advantages.mean()) / (advantages.std() + 1e-8),
+            Columns.VALUE_TARGETS: sequences("value_targets"),
+            Columns.STATE_IN: {"flat": joined("states").flatten(0, 1)},
+            Columns.SEQ_LENS: np.full(len(actions), length),
+        }
+        return {DEFAULT_MODULE_ID: columns}
