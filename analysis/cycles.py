@@ -46,18 +46,19 @@ def find_closures(system: System, tolerance: float, max_steps: int, max_period: 
     The last two conditions tell a cycle from a slow drift, and from a spiral into a shorter one.
     """
     count = len(system.state)
-    period, steps, earlier_steps, last_lag = np.zeros((4, count), np.int64)
+    period, steps, earlier_steps, earlier_length, last_lag = np.zeros((5, count), np.int64)
     error, last_gap, last_miss = np.full((3, count), np.inf)
     active, diverged = np.ones(count, bool), np.zeros(count, bool)
-    earlier_state, earlier_context = system.state.clone(), system.context.copy()
+    first_state, first_context = system.state.clone(), system.context.copy()
+    earlier_state, earlier_context = first_state.clone(), first_context.copy()
     now, length = 0, min(_FIRST_WINDOW, max_period)
     while active.any() and now < max_steps:
         length = min(length, max_steps - now)
         anchor, context = system.state.clone(), system.context.copy()
         lag, gap, miss = _watch(system, anchor, context, active, length, tolerance)
-        open_rows = active & (lag == 0)
+        open_rows: Any = active & (lag == 0)
         earlier_state[open_rows], earlier_context[open_rows] = anchor[open_rows], context[open_rows]
-        earlier_steps[open_rows] = now
+        earlier_steps[open_rows], earlier_length[open_rows] = now, length
         now += length
         steps[active] = now
 
@@ -71,6 +72,10 @@ def find_closures(system: System, tolerance: float, max_steps: int, max_period: 
         active = active & ~closed & ~diverged
         last_lag, last_gap, last_miss = lag, gap, miss
         length = min(2 * length, max_period)
+    # A window shorter than the period says nothing about whether the trajectory had closed.
+    blind: Any = earlier_length < period
+    earlier_state[blind], earlier_context[blind] = first_state[blind], first_context[blind]
+    earlier_steps[blind] = 0
     return Closures(period, error, diverged, steps, earlier_steps, earlier_state, earlier_context)
 
 

@@ -18,7 +18,7 @@ Value = Any  # a tensor or a register
 Gates = Sequence[Value]
 Gradients = tuple[Gates, Gates, Value, Value]
 
-ONE = np.float32(1)  # a Python literal would widen the kernels' arithmetic to float64
+ONE: Value = np.float32(1)  # a Python literal would widen the kernels' arithmetic
 
 
 def rnn(x: Gates, r: Gates, h: Value, c: Value) -> tuple[Value, Value]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import torch
 from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
@@ -100,7 +101,7 @@ class Loop:
         actions = self._choose(readings[:, : self.env.action_count])
         outcome = self.env.step(actions, self.active)
         if self._forget_failures and (failed := outcome.ended > outcome.solved).any():
-            self.state[failed] = 0
+            self.state[torch.from_numpy(failed)] = 0
         if self._episodes is not None:
             self._finished += outcome.ended
             self.active &= self._finished < self._episodes

@@ -1,6 +1,7 @@
 """Mamba (Gu and Dao, 2023): a selective state-space block that can start from any state."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +47,12 @@ class MambaBlock(Core):
         x, gate = self.in_proj(inputs).chunk(2, -1)
         history = torch.cat([recent, x], 1)
         taps = enumerate(self.conv1d.weight[:, 0].unbind(1))
-        x = silu(sum((history[:, i : i + length] * tap for i, tap in taps), self.conv1d.bias))
+        x = silu(
+            sum(
+                (history[:, i : i + length] * tap for i, tap in taps),
+                cast(Tensor, self.conv1d.bias),
+            )
+        )
         dt, write, read = self.x_proj(x).split(self._selection_sizes, -1)
         dt = softplus(self.dt_proj(dt))
 

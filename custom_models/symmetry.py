@@ -68,7 +68,7 @@ class Tying:
                 sums = gradient.new_zeros(self.size).index_add_(0, index, gradient.flatten())
                 return sums[index].view_as(gradient)
 
-            weight.register_hook(share)  # type: ignore[no-untyped-call]
+            weight.register_hook(share)
 
 
 def _turned(values: Tensor, name: str, reads_observation: bool, turn: Turn) -> Tensor:

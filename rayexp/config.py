@@ -18,17 +18,17 @@ class Settings(BaseModel):
 
 
 class MazeSettings(Settings):
-    size: int = Field(10, ge=3, le=62)
-    wall_density: float = Field(0.3, ge=0, le=0.6)
+    size: int = Field(default=10, ge=3, le=62)
+    wall_density: float = Field(default=0.3, ge=0, le=0.6)
     timeout: Count = 300
     feedback: bool = True
 
 
 class ModelSettings(Settings):
     core: Literal["rnn", "gru", "lstm", "mamba"] = "gru"
-    hidden_size: int = Field(128, ge=1, le=2048)
-    encoder_size: int = Field(0, ge=0, le=2048)
-    memory_bias: float = Field(0.0, ge=-20, le=20)
+    hidden_size: int = Field(default=128, ge=1, le=2048)
+    encoder_size: int = Field(default=0, ge=0, le=2048)
+    memory_bias: float = Field(default=0.0, ge=-20, le=20)
     symmetric: bool = False
 
     @model_validator(mode="after")
@@ -55,10 +55,10 @@ class Annealed(Settings):
 
 
 class PPOSettings(Annealed):
-    trials: int = Field(128, ge=1, le=2**16)
-    trial_steps: int = Field(256, ge=2, le=2**16)
-    sequence_length: int | None = Field(None, ge=2)
-    epochs: int = Field(1, ge=1, le=1000)
+    trials: int = Field(default=128, ge=1, le=2**16)
+    trial_steps: int = Field(default=256, ge=2, le=2**16)
+    sequence_length: int | None = Field(default=None, ge=2)
+    epochs: int = Field(default=1, ge=1, le=1000)
     minibatches: Count = 4
     learning_rate: Positive = 2e-3
     entropy: Weight = 0.02
@@ -96,14 +96,14 @@ class PPOSettings(Annealed):
 
 
 class ESSettings(Annealed):
-    population: int = Field(256, ge=2, le=2**20)
-    trials: int = Field(16, ge=1, le=4096)
-    trial_steps: int = Field(200, ge=1, le=2**20)
-    episodes: int | None = Field(4, ge=2, le=2**20)
+    population: int = Field(default=256, ge=2, le=2**20)
+    trials: int = Field(default=16, ge=1, le=4096)
+    trial_steps: int = Field(default=200, ge=1, le=2**20)
+    episodes: int | None = Field(default=4, ge=2, le=2**20)
     patience: Count | None = 40
     fitness: Literal["adaptation", "last_episode"] = "adaptation"
     sigma: Positive = 0.07
-    sigma_final_share: float = Field(0.5, gt=0, le=1)
+    sigma_final_share: float = Field(default=0.5, gt=0, le=1)
     learning_rate: Positive = 0.03
     final_share: Share = 0.1
     fixed_point: bool = True
@@ -116,9 +116,9 @@ class ESSettings(Annealed):
 
 
 class Shared(Settings):
-    seed: int = Field(0, ge=0, lt=2**63)
-    workers: int | None = Field(None, ge=0, le=4096)
-    device: str = Field("cpu", pattern=r"^(cpu|cuda)$")
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    workers: int | None = Field(default=None, ge=0, le=4096)
+    device: str = Field(default="cpu", pattern=r"^(cpu|cuda)$")
     env: MazeSettings = MazeSettings()
 
 
@@ -158,7 +158,7 @@ class TrainConfig(Shared):
 
 class StudyConfig(Shared):
     split: Literal["train", "validation", "test"] = "test"
-    levels: int = Field(1024, ge=1, le=2**20)
+    levels: int = Field(default=1024, ge=1, le=2**20)
 
 
 class EvaluateConfig(StudyConfig):
@@ -167,8 +167,8 @@ class EvaluateConfig(StudyConfig):
 
 class CycleSettings(Settings):
     tolerance: Positive = 1e-4
-    max_steps: int = Field(30_000, ge=1, le=10**6)
-    max_period: int = Field(1024, ge=1, le=2**14)
+    max_steps: int = Field(default=30_000, ge=1, le=10**6)
+    max_period: int = Field(default=1024, ge=1, le=2**14)
 
 
 class AnalyzeConfig(StudyConfig):

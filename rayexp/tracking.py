@@ -90,7 +90,7 @@ class Mirror:
         with FileLock(RUNS / ".mlflow.lock"):
             client = MlflowClient(self._uri)
             known = client.get_experiment_by_name(name)
-            location = artifacts and artifacts.as_uri()
+            location = artifacts.as_uri() if artifacts else None
             experiment = known.experiment_id if known else client.create_experiment(name, location)
         identity = f"{int(self._run.read('run.json')['id'], 16):032x}"
         if found := client.search_runs([experiment], f"tags.`rayexp.id` = '{identity}'"):

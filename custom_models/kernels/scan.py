@@ -115,7 +115,7 @@ def _kernels(name: str) -> tuple[Callable[..., None], Callable[..., None]]:
 
 def _each_block(kernel: Callable[..., None], *arrays: Floats) -> None:
     """Run a pass on every block, on every core unless `NUMBA_NUM_THREADS` says otherwise."""
-    with ThreadPoolExecutor(config.NUMBA_NUM_THREADS) as threads:  # type: ignore[attr-defined]
+    with ThreadPoolExecutor(config.NUMBA_NUM_THREADS) as threads:
         list(threads.map(kernel, *arrays))
 
 

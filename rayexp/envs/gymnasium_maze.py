@@ -22,7 +22,7 @@ class GymnasiumMaze(gymnasium.Env[Floats, int]):
             raise ValueError(f"split={split!r} must be one of {', '.join(SPLITS)}.")
         self.maze = Maze(**settings)
         self.observation_space = Box(0, 1, (self.maze.observation_size,))
-        self.action_space = Discrete(self.maze.action_count)  # type: ignore[assignment]
+        self.action_space = Discrete(self.maze.action_count)
         self._first_level = SPLITS.index(split) * LEVELS_PER_SPLIT
         self._trial_steps, self._active = trial_steps, np.ones(1, bool)
 

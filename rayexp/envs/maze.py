@@ -63,7 +63,9 @@ class Maze:
             raise InputError(f"Levels are numbered from 0 to {limit - 1}.")
         self._layouts = draw_layouts(distinct, self.size, self.wall_density, 2**62)
         self._seen = np.zeros((len(levels), self.size**2), bool)
-        self.tally = Tally(*np.zeros((8, len(levels)), np.int64), np.zeros(len(levels), np.float32))
+        self.tally = Tally._make(
+            [*np.zeros((8, len(levels)), np.int64), np.zeros(len(levels), np.float32)]
+        )
         self.observation = np.zeros((len(levels), self.observation_size), np.float32)
         opening = np.zeros((len(levels), 4), np.int64)
         opening[:, _CELL], opening[:, _ACTION] = self._layouts.start[self._rows], -1

@@ -5,7 +5,7 @@ rejected, so testing them has to be cheap.
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -72,7 +72,7 @@ def _draw_walls(free: Masks, size: int, density: int, stream: Masks) -> bool:
 
 
 @njit(inline="always")
-def _pick_free(free: Masks, size: int, stream: Masks) -> int:
+def _pick_free(free: Masks, size: int, stream: Masks) -> Any:
     while True:
         cell = np.int64(
             (_random(stream) >> np.uint64(32)) * np.uint64(size * size) >> np.uint64(32)
@@ -130,7 +130,7 @@ def draw_layouts(levels: NDArray[np.int64], size: int, density: float, attempts:
                 break
         for row in range(size):
             for column in range(size):
-                window = 0
+                window: Any = 0
                 for k in range(3):
                     window |= np.int64(~free[row + k] >> np.uint64(column) & np.uint64(7)) << 3 * k
                 windows[i, row * size + column] = window

@@ -23,7 +23,7 @@ class TrialRunner(SingleAgentEnvRunner):
 
     def get_spaces(self) -> dict[str, tuple[Box, Discrete[np.int64]]]:
         env = make_env(self.config.env_config["config"].env)
-        spaces = Box(0, 1, (env.observation_size,)), Discrete(env.action_count)
+        spaces: Any = Box(0, 1, (env.observation_size,)), Discrete(env.action_count)
         return dict.fromkeys(("__env__", "__env_single__", DEFAULT_MODULE_ID), spaces)
 
     def assert_healthy(self) -> None:

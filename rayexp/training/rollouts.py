@@ -1,6 +1,7 @@
 """PPO's data: whole trials played in lockstep into arrays, and their advantages."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -53,7 +54,12 @@ def collect(policy: RunPolicy, iteration: int, first: int, end: int) -> Rollout:
     after = loop.agent.step(loop.state, env.observation, loop.active)
     values = np.concatenate([readings[..., -1], after[None, :, -1]])
     advantages = estimate_advantages(rewards, values, ppo.gamma, ppo.gae_lambda)
-    by_step = actions, readings[..., :-1], advantages, advantages + values[:-1]
+    by_step: tuple[NDArray[Any], ...] = (
+        actions,
+        readings[..., :-1],
+        advantages,
+        advantages + values[:-1],
+    )
     actions, logits, advantages, targets = (array.swapaxes(0, 1).copy() for array in by_step)
     return Rollout(
         observations, actions, logits, advantages, targets, np.stack(states, 1), rewards.sum(0)

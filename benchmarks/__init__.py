@@ -1,0 +1,1 @@
+"""Times rayexp beside its peers: `python -m benchmarks NAME`."""

@@ -1,0 +1,40 @@
+"""Steps trained per second by whole PPO iterations, against stock RLlib and sb3-contrib."""
+
+from benchmarks.timing import alone, training_rate
+from rayexp.loading import train_config
+
+WORKLOAD = {
+    "model.hidden_size": 128,
+    "model.encoder_size": 32,
+    "ppo.trials": 64,
+    "ppo.trial_steps": 400,
+    "ppo.sequence_length": 100,
+    "ppo.epochs": 4,
+    "ppo.minibatches": 8,
+}
+
+
+def peer(library, config, **options):
+    from benchmarks import ppo_peers
+
+    return getattr(ppo_peers, library)(config, **options)
+
+
+def run():
+    def config(core):
+        return train_config("maze-ppo-gru", WORKLOAD | {"model.core": core})
+
+    peers = {}
+    for runners in 0, 2:
+        peers[f"RLlib, {runners} runners"] = alone(peer, "rllib", config("lstm"), runners=runners)
+    for threads in 1, 2:
+        peers[f"sb3-contrib, {threads} threads"] = alone(
+            peer, "sb3", config("lstm"), threads=threads
+        )
+    cases = {
+        core: {"headline": True, "rayexp": alone(training_rate, config(core), 10), "peers": peers}
+        for core in ("gru", "lstm")
+    }
+    preset = alone(training_rate, train_config("maze-ppo-gru", {}), 30)
+    cases["preset"] = {"headline": False, "rayexp": preset, "peers": {}}
+    return {"unit": "steps/s", "cases": cases}

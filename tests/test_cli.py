@@ -1,0 +1,175 @@
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+import psutil
+import pytest
+
+import rayexp
+from rayexp.runs import Run
+from tests.support import SMALL, arguments, same_weights
+
+RAYEXP = sys.executable, "-m", "rayexp"
+
+
+def command(*words):
+    return subprocess.run([*RAYEXP, *words], capture_output=True, text=True, timeout=300)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@contextmanager
+def background(*words):
+    with Path("log").open("w") as log:
+        process = psutil.Popen([*RAYEXP, *words], stderr=log, start_new_session=True)
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def test_help_loads_nothing_heavy():
+    script = "import sys, rayexp.cli; print({'torch', 'ray', 'mlflow', 'numba'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train maze-ppo-gur", "Did you mean maze-ppo-gru?"),
+        ("train maze-es-gru es.sigam=1", "Did you mean es.sigma?"),
+        ("train maze-es-gru seed 1", "KEY=VALUE"),
+        ("train maze-es-gru --resume", "no run of maze-es-gru"),
+        ("evaluate nowhere", "nowhere is neither"),
+        ("evaluate maze-es-gru env.feedback=false", "env.feedback=True"),
+        ("analyze maze-es-gru --only cycle", "Did you mean cycles?"),
+        ("ui", "has no runs"),
+    ],
+)
+def test_bad_input_exits_2_with_one_line(words, message):
+    done = command(*words.split())
+    assert (done.returncode, done.stdout) == (2, "")
+    (line,) = done.stderr.splitlines()
+    assert message in line
+    assert not list(Path().iterdir())
+
+
+def test_json_is_alone_on_standard_output():
+    scores = json.loads(command("evaluate", "maze-es-gru", "levels=32", "--json").stdout)
+    assert scores == vars(rayexp.evaluate("maze-es-gru", overrides={"levels": 32}))
+    found = json.loads(
+        command("analyze", "maze-es-gru", "--only", "cycles", "levels=4", "--json").stdout
+    )
+    assert found["cycles"]["levels"] == 4
+
+
+@pytest.mark.parametrize(("method", "stop"), [("es", signal.SIGINT), ("ppo", signal.SIGKILL)])
+def test_a_stopped_run_leaves_no_process_and_resumes_exactly(ray_cluster, method, stop):
+    preset, settings = f"maze-{method}-gru", SMALL[method] | {"stop.iterations": 10**6}
+    run = Run(Path("run").resolve())
+    with background("train", preset, *arguments(settings), "workers=2", "--out", "run") as process:
+        wait_for(lambda: run.iterations >= 4)
+        children = process.children(recursive=True)
+        # A terminal sends Ctrl-C to the whole group; a kill reaches the one process.
+        (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)
+        assert process.wait(60) == (130 if stop == signal.SIGINT else -stop)
+        assert len(children) > 3
+        wait_for(lambda: not any(map(alive, children)), 90)
+    assert "Traceback" not in Path("log").read_text()
+
+    longer = {"stop.iterations": run.iterations + 2, "workers": 0}
+    done = command("train", "run", *arguments(longer), "--resume", "--json")
+    assert json.loads(done.stdout)["iterations"] == longer["stop.iterations"]
+    unbroken = rayexp.train(preset, settings | longer)
+    assert same_weights(rayexp.load_policy(run), rayexp.load_policy(unbroken))
+
+
+def test_the_ui_serves_this_folders_runs_on_loopback():
+    rayexp.train("maze-es-gru", SMALL["es"] | {"workers": 0, "stop.iterations": 1})
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    address = (
+        f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get-by-name?experiment_name=rayexp"
+    )
+
+    def experiment():
+        with suppress(OSError), build_opener(ProxyHandler({})).open(address) as reply:
+            return json.load(reply)["experiment"]
+
+    with background("ui", "--port", str(port)) as process:
+        wait_for(experiment)
+        sockets = [s for p in process.children(recursive=True) for s in p.net_connections()]
+        assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
+
+
+def can_isolate():
+    tools = all(map(shutil.which, ("strace", "ip", "unshare")))
+    return tools and not subprocess.run(["unshare", "-rn", "true"], capture_output=True).returncode
+
+
+@pytest.mark.skipif(not can_isolate(), reason="needs strace, iproute2 and network namespaces")
+@pytest.mark.parametrize("method", ["es", "ppo"])
+def test_the_defaults_contact_nobody(method):
+    home = Path("home").resolve()
+    home.mkdir()
+    isolated = "unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"
+    traced = (
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-o",
+        "trace",
+        "-e",
+        "bind,listen,connect,sendto,sendmsg,sendmmsg",
+    )
+    words = (
+        "train",
+        f"maze-{method}-gru",
+        *arguments(SMALL[method]),
+        "stop.iterations=2",
+        "workers=2",
+    )
+    # strace waits for every descendant, so a process left behind would time this out.
+    bare = {"PATH": os.environ["PATH"], "HOME": str(home)}
+    subprocess.run([*isolated, *traced, *RAYEXP, *words], env=bare, check=True, timeout=300)
+
+    calls = re.findall(
+        r'^(\d+) +(\w+)\((\d+),(?:.*?sin6?_port=htons\((\d+)\).*?"(.*?)")?',
+        Path("trace").read_text(),
+        re.M,
+    )
+    loopback = "127.0.0.1", "::1", "::ffff:127.0.0.1"
+    bound, listening = {}, []
+    for thread, call, descriptor, port, host in calls:
+        if call == "bind":
+            bound[thread, descriptor] = host
+        elif call == "listen":
+            listening.append(bound[thread, descriptor])
+        elif host:
+            assert host in loopback
+            assert port != "53"
+    assert {host for host in listening if host} <= set(loopback)
+    assert any(listening)
+    assert {path.name for path in home.iterdir()} <= {".ray", ".cache", ".config"}
