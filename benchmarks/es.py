@@ -1,6 +1,9 @@
 """Trials scored per second by whole ES generations at GRU-128, against evosax."""
 
+import os
 from contextlib import closing
+
+from joblib import cpu_count
 
 from benchmarks.timing import alone, training_rate
 from rayexp.loading import train_config
@@ -29,6 +32,7 @@ def ours(config, weights):
 
 
 def evosax(config, weights):
+    os.environ["JAX_NUM_CPU_DEVICES"] = str(cpu_count())
     from benchmarks.evosax_peer import rates
 
     return rates(config, weights)

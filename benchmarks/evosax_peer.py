@@ -10,7 +10,6 @@ import optax
 import torch
 from evosax.algorithms import Open_ES
 from jax.sharding import Mesh, PartitionSpec
-from joblib import cpu_count
 
 from benchmarks.timing import median_rate
 from rayexp.envs.levels import pick_levels
@@ -72,7 +71,6 @@ def mazes(config, generation):
 def rates(config, weights):
     """Trials per second for each way of batching members. Drawing the mazes isn't timed."""
     assert config.es.trial_steps < config.env.timeout, "this maze has no timeout"
-    jax.config.update("jax_num_cpu_devices", cpu_count())
     policy, scorer, es = RunPolicy(config), Scorer(config), config.es
     policy.load_state_dict({name: torch.from_numpy(weight) for name, weight in weights.items()})
     mean = scorer.tying.read(policy)

@@ -5,7 +5,6 @@ from rayexp.loading import train_config
 
 WORKLOAD = {
     "model.hidden_size": 128,
-    "model.encoder_size": 32,
     "ppo.trials": 64,
     "ppo.trial_steps": 400,
     "ppo.sequence_length": 100,

@@ -1,4 +1,4 @@
-"""The PPO benchmark's work for its peers. Both get our batched maze, and one LSTM for both heads."""
+"""The PPO benchmark for its peers. Both get our batched maze, and one LSTM for both heads."""
 
 from itertools import count
 
@@ -70,8 +70,7 @@ def rllib(config, runners):
         use_lstm=True,
         lstm_cell_size=config.model.hidden_size,
         max_seq_len=ppo.length,
-        fcnet_hiddens=[config.model.encoder_size],
-        fcnet_activation="relu",
+        fcnet_hiddens=[],
         vf_share_layers=True,
     )
     settings = (

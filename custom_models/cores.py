@@ -27,6 +27,11 @@ class Core(nn.Module):
             outputs.append(output)
         return torch.stack(outputs, 1), state
 
+    def read(self, state: Tensor, inputs: Tensor, head: nn.Linear) -> tuple[Tensor, Tensor]:
+        """`scan` with `head` applied to the outputs, which a core may fuse. Training calls this."""
+        outputs, state = self.scan(state, inputs)
+        return head(outputs), state
+
 
 class CellCore(Core):
     """An RNN, GRU or LSTM, with the parameter names and default weights of torch's cells.
@@ -65,8 +70,8 @@ class CellCore(Core):
         """Whether the compiled kernels apply."""
         return self.weight_hh.is_cpu and self.weight_hh.dtype == torch.float32
 
-    def scan(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def read(self, state: Tensor, inputs: Tensor, head: nn.Linear) -> tuple[Tensor, Tensor]:
         if not self.compiles:
-            return super().scan(state, inputs)
+            return super().read(state, inputs, head)
         weights = self.weight_ih, self.bias_ih, self.weight_hh, self.bias_hh
-        return compiled_scan(self.name, state, inputs, *weights)
+        return compiled_scan(self.name, state, inputs, *weights, head.weight, head.bias)

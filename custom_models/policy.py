@@ -53,5 +53,4 @@ class Policy(nn.Module):
 
     def scan(self, state: Tensor, observations: Tensor) -> tuple[Tensor, Tensor]:
         """The readings for `[batch, time, features]` observations, and the last state."""
-        outputs, state = self.core.scan(state, self.encoder(observations))
-        return self.head(outputs), state
+        return self.core.read(state, self.encoder(observations), self.head)

@@ -1,7 +1,8 @@
 """A policy as an RLlib module."""
 
 from copy import deepcopy
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
@@ -11,11 +12,33 @@ from torch import Tensor
 from rayexp.custom_models.policy import Policy
 
 
+class Categorical:
+    """What PPO's loss asks of a distribution. Torch's softmax is slow along a short last axis."""
+
+    def __init__(self, logits: Tensor) -> None:
+        self._logits = logits
+
+    @classmethod
+    def from_logits(cls, logits: Tensor) -> Self:
+        return cls(logits)
+
+    @cached_property
+    def _log_chances(self) -> Tensor:
+        return self._logits.movedim(-1, 0).log_softmax(0)
+
+    def logp(self, actions: Tensor) -> Tensor:
+        return self._log_chances.gather(0, actions[None])[0]
+
+    def entropy(self) -> Tensor:
+        return -(self._log_chances.exp() * self._log_chances).sum(0)
+
+
 class PolicyModule(TorchRLModule, ValueFunctionAPI):
     """A copy of `model_config["policy"]`, which needs a critic. Batches are `[batch, time]`."""
 
     def setup(self) -> None:
         self.policy: Policy = deepcopy(self.model_config["policy"])
+        self.action_dist_cls = Categorical
 
     def get_initial_state(self) -> dict[str, Tensor]:
         return {"flat": self.policy.initial_state(1)[0]}

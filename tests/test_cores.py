@@ -45,16 +45,21 @@ def test_a_cell_equals_torchs(name):
     length=st.integers(1, 20),
     features=st.integers(1, 70),
     width=st.integers(1, 70),
+    readings=st.integers(1, 40),
 )
-def test_the_compiled_scan_equals_autograd_through_steps(name, batch, length, features, width):
-    core = CellCore(name, features, width)
+def test_the_compiled_scan_equals_autograd_through_steps(
+    name, batch, length, features, width, readings
+):
+    core, head = CellCore(name, features, width), torch.nn.Linear(width, readings)
     state = torch.randn(batch, core.state_size, requires_grad=True)
     inputs = torch.randn(batch, length, features, requires_grad=True)
-    cotangents = torch.randn(batch, length, width), torch.randn_like(state)
+    cotangents = torch.randn(batch, length, readings), torch.randn_like(state)
     results = []
-    for scan in CellCore.scan, Core.scan:
-        outputs = scan(core, state, inputs)
-        gradients = torch.autograd.grad(outputs, [state, inputs, *core.parameters()], cotangents)
+    for scan in CellCore.read, Core.read:
+        outputs = scan(core, state, inputs, head)
+        gradients = torch.autograd.grad(
+            outputs, [state, inputs, *core.parameters(), *head.parameters()], cotangents
+        )
         results.append([*outputs, *gradients])
     close(*results, tolerance=1e-4)
 

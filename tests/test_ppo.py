@@ -6,9 +6,10 @@ import pytest
 import torch
 from ray.rllib.core.columns import Columns
 
+from rayexp.custom_models.rllib_module import Categorical, PolicyModule
 from rayexp.loading import train_config
 from rayexp.policies import RunPolicy
-from rayexp.training.ppo import PPOTrainer, rllib_config
+from rayexp.training.ppo import PPOTrainer
 from rayexp.training.ppo_data import RolloutsToBatch
 from rayexp.training.rollouts import collect, estimate_advantages, sample
 from tests.support import SMALL
@@ -30,10 +31,17 @@ def test_actions_are_drawn_from_the_softmax():
     assert np.bincount(actions).tolist() == [100, 200, 300, 400]
 
 
+def test_our_distribution_equals_torchs():
+    logits, actions = 9 * torch.randn(3, 5, 4), torch.randint(4, (3, 5))
+    ours, torchs = Categorical(logits), torch.distributions.Categorical(logits=logits)
+    torch.testing.assert_close(ours.logp(actions), torchs.log_prob(actions))
+    torch.testing.assert_close(ours.entropy(), torchs.entropy())
+
+
 @pytest.mark.parametrize("core", ["rnn", "gru", "lstm", "mamba"])
 def test_the_learner_replays_what_was_sampled(core):
     policy = small_policy(**{"model.core": core, "env.timeout": 5})
-    module = rllib_config(policy, 0).rl_module_spec.build()
+    module = PolicyModule(model_config={"policy": policy})
     rollouts = [collect(policy, 0, 0, 3), collect(policy, 0, 3, 7)]
     (batch,) = RolloutsToBatch()(
         rl_module={"default_policy": module}, episodes=rollouts, shared_data={}, metrics=Mock()

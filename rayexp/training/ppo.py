@@ -67,6 +67,8 @@ def rllib_config(policy: RunPolicy, iteration: int) -> PPOConfig:
             use_kl_loss=False,
             grad_clip=ppo.max_gradient_norm,
         )
+        # `iterate` checks the weights once, which is cheaper than each minibatch's gradients.
+        .framework(torch_skip_nan_gradients=True)
         .reporting(log_gradients=False)
         .debugging(log_sys_usage=False)
     )
@@ -83,6 +85,7 @@ class PPOTrainer:
             self._learning = self._learner.module[DEFAULT_MODULE_ID].policy
             if policy.config.model.symmetric:
                 policy.tying().share_gradients(self._learning)
+            self._learner.get_optimizer().param_groups[0]["fused"] = True
             restore_adam(self._learner.get_optimizer(), state)
             self.close = stack.pop_all().close
 
@@ -99,8 +102,8 @@ class PPOTrainer:
             if isinstance(self.policy.core, CellCore):
                 stack.enter_context(one_torch_thread())
             results = self._algorithm.train()["learners"][DEFAULT_MODULE_ID]
-        if not np.isfinite(results["total_loss"]):
-            raise FloatingPointError("PPO's loss is no longer finite. Lower ppo.learning_rate.")
+        if not all(weight.isfinite().all() for weight in self._learning.parameters()):
+            raise FloatingPointError("PPO's weights are no longer finite. Lower ppo.learning_rate.")
         self.policy.load_state_dict(self._learning.state_dict())
         self._iteration += 1
         metrics = {ours: float(results[theirs]) for ours, theirs in _METRICS.items()}

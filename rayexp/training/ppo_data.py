@@ -1,5 +1,6 @@
 """Stands in for RLlib's sampling and batching, which handle one step of one episode at a time."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,12 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rayexp.config import TrainConfig
+from rayexp.custom_models.kernels.threads import THREADS, parallel_map
+from rayexp.custom_models.rllib_module import Categorical
 from rayexp.policies import make_env
 from rayexp.training.rollouts import Rollout, collect
+
+_THREAD_TRIALS = 64  # with fewer, threads spend their time waiting for the GIL
 
 
 class TrialRunner(SingleAgentEnvRunner):
@@ -33,10 +38,14 @@ class TrialRunner(SingleAgentEnvRunner):
         config: TrainConfig = self.config.env_config["config"]
         workers, index = max(self.config.num_env_runners, 1), max(self.worker_index - 1, 0)
         first, end = (config.ppo.trials * k // workers for k in (index, index + 1))
-        rollout = collect(self.module.policy, self._iteration, first, end)
+        # A remote runner has one CPU. The learner's own process has them all.
+        threads = 1 if self.worker_index else min(THREADS, (end - first) // _THREAD_TRIALS or 1)
+        cuts = [first + (end - first) * k // threads for k in range(threads + 1)]
+        play = partial(collect, self.module.policy, self._iteration)
+        rollouts = parallel_map(play, cuts[:-1], cuts[1:])
         self._iteration += 1
-        self._increase_sampled_metrics(len(rollout), end - first)
-        return [rollout]
+        self._increase_sampled_metrics(sum(map(len, rollouts)), end - first)
+        return rollouts
 
 
 class RolloutsToBatch(ConnectorV2):
@@ -69,7 +78,7 @@ class RolloutsToBatch(ConnectorV2):
             Columns.OBS: sequences("observations"),
             Columns.ACTIONS: actions,
             Columns.ACTION_DIST_INPUTS: logits,
-            Columns.ACTION_LOGP: logits.log_softmax(-1).gather(-1, actions[..., None])[..., 0],
+            Columns.ACTION_LOGP: Categorical(logits).logp(actions),
             Columns.ADVANTAGES: (advantages - advantages.mean()) / (advantages.std() + 1e-8),
             Columns.VALUE_TARGETS: sequences("value_targets"),
             Columns.STATE_IN: {"flat": joined("states").flatten(0, 1)},
