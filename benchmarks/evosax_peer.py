@@ -109,7 +109,7 @@ def rates(config, weights):
         members = scorer.noise.members(mean, es.sigma, seeds).numpy()
         theirs = jax.jit(score)(np.concatenate([members[0::2], members[1::2]]), *drawn[0])
         ours = scorer.score(mean.numpy(), es.sigma, 0, 0, seeds)[0].T.ravel()
-        assert np.median(np.abs(theirs - ours)) < 1e-4
+        assert np.median(np.abs(theirs - ours)) < 1e-4, "the fitnesses differ"
 
         state = strategy.init(jax.random.key(0), mean.numpy(), strategy.default_params)
         state = jax.device_put(

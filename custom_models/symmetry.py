@@ -1,4 +1,4 @@
-"""Ties a policy's weights so that it treats a task and its quarter-turns alike.
+"""Ties a policy's weights so that it treats a task and its quarter-turns alike, up to a bias.
 
 Hidden units come in groups of four, which a turn rotates. Weights that a turn maps onto each other
 share one value. The policy stays an ordinary network, with a quarter of the values to learn.
@@ -15,6 +15,8 @@ from rayexp.custom_models.policy import Policy
 
 TURNS = 4
 _STILL_AXES = {
+    # Tied, it would leave rounding to choose between equal logits wherever the view is symmetric.
+    "head.bias": (0,),
     "core.mixer.conv1d.weight": (1, 2),
     "core.mixer.x_proj.weight": (0,),
     "core.mixer.dt_proj.weight": (1,),
@@ -77,7 +79,7 @@ def _turned(values: Tensor, name: str, reads_observation: bool, turn: Turn) -> T
             continue
         if axis == 1 and reads_observation:
             order = torch.tensor(turn.observation)
-        elif axis == 0 and name.startswith("head."):
+        elif axis == 0 and name == "head.weight":
             order = torch.tensor([*turn.actions, *range(len(turn.actions), length)])
         else:
             order = torch.arange(length).view(-1, TURNS).roll(1, 1).flatten()

@@ -143,9 +143,9 @@ def test_tied_weights_turn_with_the_maze_and_stay_tied_in_training(core, encoder
     policy.scan(start, observations)[0].square().sum().backward()
     torch.optim.Adam(policy.parameters(), 0.01).step()
 
-    readings = policy.scan(start, observations)[0]
-    close(
-        policy.scan(start, observations[..., turn.observation])[0],
-        readings[..., [*turn.actions, 4]],
+    readings, turned = (
+        policy.scan(start, seen)[0] - policy.head.bias
+        for seen in (observations, observations[..., turn.observation])
     )
-    assert not torch.allclose(readings[..., turn.actions], readings[..., :4])
+    close(turned, readings[..., [*turn.actions, 4]])
+    assert not torch.allclose(turned, readings)
