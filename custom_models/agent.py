@@ -20,7 +20,7 @@ class Agent:
 
     A population maps the policy's parameter names to tensors with a leading member axis; the
     trials are then grouped by member, in equal numbers. `fixed_point` rounds a cell's recurrent
-    product to 16-bit integers, which moves a step by about 1e-4: use it for search, not analysis.
+    product to 8-bit integers, which moves a step by up to 0.01: use it for search, not analysis.
     """
 
     def __init__(

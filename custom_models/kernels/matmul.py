@@ -16,10 +16,12 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from rayexp.custom_models.kernels.vectors import (
+    FEATURES,
     FLOATS,
     I32,
     LANES,
     address,
+    call,
     load,
     shuffle,
     splat,
@@ -28,6 +30,8 @@ from rayexp.custom_models.kernels.vectors import (
 
 TILE_ROWS = 4
 PANEL = 2 * LANES
+# Holds an 8-bit number: in a byte where the processor can multiply those, with the same results.
+SMALL_INTEGER = np.int8 if {"+avx512vnni", "+avxvnni"} & set(FEATURES) else np.int16
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -42,14 +46,27 @@ def pad(values: torch.Tensor) -> NDArray[Any]:
 def pack(weight: torch.Tensor) -> NDArray[Any]:
     """Lay out `[..., outputs, inputs]` as `[..., panels, inputs, PANEL]`.
 
-    Int16 weights go in pairs of inputs, as `[..., panels, inputs / 2, 2 * PANEL]`, which is the
-    order that a processor's multiply-and-add-pairs instruction reads.
+    Integer weights go in groups of inputs that fill 32 bits, as `[..., panels, inputs / group,
+    group * PANEL]`, which is the order that a processor's dot-product instructions read.
     """
     group = 4 // weight.element_size()
     *batch, outputs, inputs = weight.shape
     padded = torch.nn.functional.pad(weight, (0, -inputs % group, 0, -outputs % PANEL))
     words = padded.contiguous().view(torch.int32).reshape(*batch, -1, PANEL, -(-inputs // group))
     return words.transpose(-1, -2).contiguous().view(weight.dtype).numpy()
+
+
+def _multiply_add(builder: Any, group: int, a: Any, b: Any, total: Any) -> Any:
+    """`total + a * b`, where a 32-bit lane holds a `group`: one float, two shorts or four bytes."""
+    if group == 1:
+        return builder.fadd(builder.fmul(a, b, flags=["contract"]), total, flags=["contract"])
+    parts = ir.VectorType(ir.IntType(32 // group), group * LANES)
+    a, b = builder.bitcast(a, parts), builder.bitcast(b, parts)
+    if group == 4:  # `a` is unsigned
+        return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", total.type, total, a, b)
+    product = builder.mul(*(builder.sext(v, ir.VectorType(I32, PANEL)) for v in (a, b)))
+    pairs = (shuffle(builder, product, range(first, PANEL, 2)) for first in (0, 1))
+    return builder.add(total, builder.add(*pairs))
 
 
 @intrinsic
@@ -64,10 +81,9 @@ def _tile(
     out: Any,
 ) -> Any:
     """Fill `TILE_ROWS` rows and one panel of `affine`'s result. `bias` may have a row for each."""
-    integer = rows.dtype == types.int16
-    group = 2 if integer else 1
+    group = 32 // panels.dtype.bitwidth
+    integer = group > 1
     words = ir.VectorType(I32, LANES) if integer else FLOATS
-    shorts, widened = ir.VectorType(ir.IntType(16), PANEL), ir.VectorType(I32, PANEL)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         _, row, _, panel, scale, _, _ = arguments
@@ -79,17 +95,6 @@ def _tile(
         def read(array: Any, kind: Any, *index: Any) -> Any:
             return builder.load(address(builder, array, kind, index), align=4)
 
-        def multiply_add(a: Any, b: Any, total: Any) -> Any:
-            if total.type == FLOATS:
-                return builder.fadd(
-                    builder.fmul(a, b, flags=["contract"]), total, flags=["contract"]
-                )
-            product = builder.mul(
-                *(builder.sext(builder.bitcast(v, shorts), widened) for v in (a, b))
-            )
-            pairs = (shuffle(builder, product, range(first, PANEL, 2)) for first in (0, 1))
-            return builder.add(total, builder.add(*pairs))
-
         number, halves = row.type, (0, LANES)
         tile = [builder.add(row, number(i)) for i in range(TILE_ROWS)]
         sums = [[cgutils.alloca_once_value(builder, words(None)) for _ in halves] for _ in tile]
@@ -99,7 +104,9 @@ def _tile(
                 column = builder.mul(loop.index, number(group))
                 value = splat(builder, read(rows, words.element, index, column))
                 for weight, total in zip(weights, totals, strict=True):
-                    builder.store(multiply_add(value, weight, builder.load(total)), total)
+                    builder.store(
+                        _multiply_add(builder, group, value, weight, builder.load(total)), total
+                    )
 
         for index, totals in zip(tile, sums, strict=True):
             for half, total in zip(halves, totals, strict=True):
@@ -107,7 +114,7 @@ def _tile(
                 result = builder.load(total)
                 result = builder.sitofp(result, FLOATS) if integer else result
                 offset = read(bias, FLOATS, *place[-signature.args[5].ndim :])
-                result = multiply_add(result, splat(builder, scale), offset)
+                result = _multiply_add(builder, 1, result, splat(builder, scale), offset)
                 builder.store(result, address(builder, out, FLOATS, place), align=4)
 
     return types.void(rows, types.intp, panels, types.intp, types.float32, bias, out), generate

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from rayexp.custom_models.cells import CELLS
 from rayexp.custom_models.kernels.gates import SOURCE_DIGEST, read_gates
-from rayexp.custom_models.kernels.matmul import PANEL, affine, pack, pad
+from rayexp.custom_models.kernels.matmul import PANEL, SMALL_INTEGER, affine, pack, pad
 from rayexp.custom_models.kernels.vectors import LANES, clamp, load, scratch, store, total
 
 BLOCK = 32  # trials stepped together; their buffers stay in the processor's cache
-STATE_UNIT = 2**13  # a hidden value of 1.0 in fixed point
+STEPS = 127  # from 0 to the largest value, in fixed point
 
 
 # Each member's panels, scale and bias for `affine`. numba is slow to dispatch on named tuples.
@@ -28,15 +28,32 @@ def float_layer(weight: torch.Tensor, bias: torch.Tensor) -> Layer:
 
 
 def fixed_point_layer(weight: torch.Tensor, bias: torch.Tensor) -> Layer:
-    """The same in 16-bit integers, at twice the speed, for inputs within [-1, 1].
+    """The same in 8-bit integers, for inputs in [-1, 1] that arrive as `STEPS * (input + 1)`."""
+    flat = weight.flatten(1)
+    unit = (torch.maximum(flat.amax(1), -flat.amin(1)).clamp_min(1e-12) / STEPS).numpy()
+    integers, shifted = np.empty(weight.shape, SMALL_INTEGER), bias.clone()
+    _round(weight.contiguous().numpy(), unit, integers, shifted.numpy())
+    return pack(torch.from_numpy(integers)), unit / STEPS, pad(shifted)
 
-    Each member's unit is the largest at which neither a weight nor a row's sum can overflow.
-    """
-    size = weight.abs()
-    room = torch.maximum(size.amax((1, 2)) / 32000, size.sum(2).amax(1) * STATE_UNIT / 2e9)
-    unit = 1 / room.clamp_min(1e-12)
-    integers = (weight * unit[:, None, None]).round_().to(torch.int16)
-    return pack(integers), (1 / (unit * STATE_UNIT)).numpy(), pad(bias)
+
+@njit(cache=True, nogil=True)
+def _round(
+    weight: NDArray[np.float32],
+    unit: NDArray[np.float32],
+    out: NDArray[Any],
+    bias: NDArray[np.float32],
+) -> None:
+    """Round weights to each member's `unit`, and take the inputs' offset out of the `bias`."""
+    members, outputs, inputs = weight.shape
+    for member in range(members):
+        scale = np.float32(1 / unit[member])
+        for row in range(outputs):
+            row_sum = 0
+            for j in range(inputs):
+                rounded = np.int32(np.rint(weight[member, row, j] * scale))
+                out[member, row, j] = rounded
+                row_sum += rounded
+            bias[member, row] -= row_sum * unit[member]
 
 
 @cache
@@ -47,8 +64,8 @@ def step_kernel(name: str, fixed_point: bool) -> Callable[..., None]:
     their row of `out` set to the head's reading of the new hidden state.
     """
     forward, _, gates, vectors, _ = CELLS[name]
-    hidden_type = np.int16 if fixed_point else np.float32
-    unit = np.float32(STATE_UNIT if fixed_point else 1)
+    hidden_type = SMALL_INTEGER if fixed_point else np.float32
+    unit, offset = np.array([STEPS, STEPS] if fixed_point else [1, 0], np.float32)
     digest = SOURCE_DIGEST
 
     @njit(cache=True, nogil=True)
@@ -87,7 +104,7 @@ def step_kernel(name: str, fixed_point: bool) -> Callable[..., None]:
                     for j in range(0, features, LANES):
                         store(seen, (i, j), LANES, load(inputs, (row, j), features - j))
                     for j in range(0, width, LANES):
-                        store(old, (i, j), LANES, load(state, (row, j), width - j) * unit)
+                        store(old, (i, j), LANES, load(state, (row, j), width - j) * unit + offset)
                 if encoder is None:
                     _apply(input_layer, member, seen, count, x)
                 else:

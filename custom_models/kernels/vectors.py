@@ -8,13 +8,18 @@ import operator
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import njit, types
+from llvmlite import ir
+from numba import config, njit, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
-LANES = 16 if binding.get_host_cpu_features().get("avx512bw") else 8
+# The processor that numba compiles for: this one, unless its settings name another.
+FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(
+    ","
+)
+LANES = 16 if "+avx512bw" in FEATURES else 8
 I32 = ir.IntType(32)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
@@ -50,7 +55,7 @@ def address(builder: Any, array: Any, kind: Any, index: Any) -> Any:
     return cgutils.pointer_add(builder, array.data, offset, kind.as_pointer())
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, signature, name)
     return builder.call(function, arguments, **options)
@@ -97,7 +102,7 @@ def total(typing_context: Any, values: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         name, zero = f"llvm.vector.reduce.fadd.v{LANES}f32", ir.FloatType()(-0.0)
-        return _call(builder, name, zero.type, zero, arguments[0], fastmath=["reassoc"])
+        return call(builder, name, zero.type, zero, arguments[0], fastmath=["reassoc"])
 
     return types.float32(vector), generate
 
@@ -119,29 +124,33 @@ def load(typing_context: Any, array: Any, index: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer, mask = _access(context, builder, signature, arguments, FLOATS)
         name = f"llvm.masked.load.v{LANES}f32.p0"
-        return _call(builder, name, FLOATS, pointer, I32(4), mask, FLOATS(None))
+        return call(builder, name, FLOATS, pointer, I32(4), mask, FLOATS(None))
 
     return vector(array, types.UniTuple(types.intp, array.ndim), types.intp), generate
 
 
 @intrinsic
 def store(typing_context: Any, array: Any, index: Any, count: Any, values: Any) -> Any:
-    """Write up to `count` of `values` from `array[index]` on, rounded if the array is int16."""
+    """Write up to `count` of `values` from `array[index]` on, rounded if it holds integers."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         values, suffix = arguments[3], "f32"
-        if array.dtype == types.int16:
-            rounded = _call(builder, f"llvm.rint.v{LANES}f32", FLOATS, values)
-            values, suffix = builder.fptosi(rounded, ir.VectorType(ir.IntType(16), LANES)), "i16"
+        if isinstance(array.dtype, types.Integer):
+            rounded = call(builder, f"llvm.rint.v{LANES}f32", FLOATS, values)
+            bits, words = array.dtype.bitwidth, builder.fptosi(rounded, ir.VectorType(I32, LANES))
+            values, suffix = (
+                builder.trunc(words, ir.VectorType(ir.IntType(bits), LANES)),
+                f"i{bits}",
+            )
         pointer, mask = _access(context, builder, signature, arguments, values.type)
         # Masked stores are slow on processors without AVX-512.
         whole = builder.icmp_signed(">=", arguments[2], arguments[2].type(LANES))
         with builder.if_else(whole, likely=True) as (all_lanes, some_lanes):
             with all_lanes:
-                builder.store(values, pointer, align=2)
+                builder.store(values, pointer, align=1)
             with some_lanes:
                 name = f"llvm.masked.store.v{LANES}{suffix}.p0"
-                _call(builder, name, ir.VoidType(), values, pointer, I32(2), mask)
+                call(builder, name, ir.VoidType(), values, pointer, I32(1), mask)
 
     return types.void(array, types.UniTuple(types.intp, array.ndim), types.intp, vector), generate
 
@@ -149,6 +158,6 @@ def store(typing_context: Any, array: Any, index: Any, count: Any, values: Any) 
 @njit(cache=True)
 def scratch(rows: int, columns: int, dtype: Any) -> NDArray[Any]:
     """Zeros that start on a cache line."""
-    flat = np.zeros(rows * columns + 32, dtype)
+    flat = np.zeros(rows * columns + 64, dtype)
     first = -np.int64(flat.ctypes.data) % 64 // flat.itemsize
     return flat[first : first + rows * columns].reshape(rows, columns)
