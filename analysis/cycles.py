@@ -17,6 +17,7 @@ Gaps = NDArray[np.float64]
 
 _FIRST_WINDOW = 64
 _SHRINKING = 0.99  # a gap is closing if a window takes it below this share of what it was
+_GROWING = 1.5  # and opening if above this multiple
 _ROUNDING = 16  # a gap of this many units in the last place is as closed as it can be
 _DIVERGED = 1e12
 
@@ -55,7 +56,7 @@ def find_closures(system: System, tolerance: float, max_steps: int, max_period: 
     while active.any() and now < max_steps:
         length = min(length, max_steps - now)
         anchor, context = system.state.clone(), system.context.copy()
-        lag, gap, miss = _watch(system, anchor, context, active, length, tolerance)
+        lag, gap, miss, nearest = _watch(system, anchor, context, active, length, tolerance)
         open_rows: Any = active & (lag == 0)
         earlier_state[open_rows], earlier_context[open_rows] = anchor[open_rows], context[open_rows]
         earlier_steps[open_rows], earlier_length[open_rows] = now, length
@@ -64,8 +65,9 @@ def find_closures(system: System, tolerance: float, max_steps: int, max_period: 
 
         size = _numpy(system.state.abs().amax(1))
         diverged |= active & ~(size < _DIVERGED)
-        rounding = _ROUNDING * torch.finfo(anchor.dtype).eps * np.maximum(size, 1)
-        settling = (gap < _SHRINKING * last_gap) | (gap <= rounding)
+        rounding = _ROUNDING * torch.finfo(anchor.dtype).eps * size
+        exact = (nearest <= rounding) & (gap <= _GROWING * last_gap)
+        settling = exact | (gap < _SHRINKING * last_gap)
         shorter = miss < _SHRINKING * last_miss
         closed = active & ~diverged & (lag > 0) & (lag == last_lag) & settling & ~shorter
         period[closed], error[closed] = lag[closed], gap[closed]
@@ -138,17 +140,22 @@ def gaps(
 
 def _watch(
     system: System, anchor: Tensor, context: Integers, active: Flags, length: int, tolerance: float
-) -> tuple[Integers, Gaps, Gaps]:
-    """The first lag that returns (0 if none), its gap, and the nearest miss before it."""
-    lag, (gap, miss) = np.zeros(len(active), np.int64), np.full((2, len(active)), np.inf)
+) -> tuple[Integers, Gaps, Gaps, Gaps]:
+    """The first lag that returns (0 if none), its gap, and the least gap before it and overall."""
+    lag, (gap, miss, nearest) = np.zeros(len(active), np.int64), np.full((3, len(active)), np.inf)
     waiting, start = active.copy(), _numpy(anchor)
     for step in range(1, length + 1):
         system.step(active)
-        distance = gaps(_numpy(system.state), system.context, start, context, waiting)
-        if (returned := distance <= tolerance).any():
-            lag[returned], gap[returned], waiting[returned] = step, distance[returned], False
-        np.minimum(miss, distance, out=miss, where=waiting)
-    return lag, gap, miss
+        distance = gaps(_numpy(system.state), system.context, start, context, active)
+        if (returned := waiting & (distance <= tolerance)).any():
+            lag[returned], gap[returned], miss[returned] = (
+                step,
+                distance[returned],
+                nearest[returned],
+            )
+            waiting[returned] = False
+        np.minimum(nearest, distance, out=nearest)
+    return lag, gap, miss, nearest
 
 
 def _numpy(state: Tensor) -> NDArray[Any]:

@@ -30,8 +30,9 @@ class Agent:
         *,
         fixed_point: bool = False,
     ) -> None:
-        # `functional_call` swaps a module's weights while it runs, so threads can't share one.
-        self.policy = policy = deepcopy(policy)
+        # A copy, since `functional_call` swaps a module's weights while other threads use it.
+        self.policy = policy = deepcopy(policy).requires_grad_(False)
+        self._own_weights = population is None
         own = {name: weight[None] for name, weight in policy.state_dict().items()}
         self._weights = weights = dict(population or own)
         self._kernel = None
@@ -60,10 +61,13 @@ class Agent:
     def _torch_step(
         self, state: Tensor, observation: NDArray[np.float32], active: NDArray[np.bool_]
     ) -> NDArray[np.float32]:
-        members = len(self._weights["head.bias"]), -1
-        inputs = torch.from_numpy(observation).to(state)
-        arguments = state.unflatten(0, members), inputs.unflatten(0, members)
-        outputs, new = vmap(partial(functional_call, self.policy))(self._weights, arguments)
+        inputs, members = torch.from_numpy(observation).to(state), len(self._weights["head.bias"])
+        if self._own_weights:
+            outputs, new = self.policy(state, inputs)
+        else:
+            grouped = state.unflatten(0, (members, -1)), inputs.unflatten(0, (members, -1))
+            by_member = vmap(partial(functional_call, self.policy))(self._weights, grouped)
+            outputs, new = (tensor.flatten(0, 1) for tensor in by_member)
         moving = torch.from_numpy(active).to(state.device)[:, None]
-        torch.where(moving, new.flatten(0, 1), state, out=state)
-        return outputs.flatten(0, 1).float().cpu().numpy()
+        torch.where(moving, new, state, out=state)
+        return outputs.float().cpu().numpy()

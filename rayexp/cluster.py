@@ -15,11 +15,13 @@ from ray._private.node import Node
 from rayexp.errors import InputError
 
 OBJECT_STORE_BYTES = 512 * 2**20
-_QUIET = {
+_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DATA_USAGE_DISABLED": "1",
     # Despite its name, this keeps Linux nodes on loopback too, and stops their address lookup.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # At Ray's default of 15, any other busy process all but stops the workers.
+    "RAY_worker_niceness": "0",
 }
 
 
@@ -46,7 +48,7 @@ def connected(cpus: int) -> Iterator[None]:
 def _start_private(cpus: int) -> None:
     # The dashboard asks cloud metadata servers where it runs, even when it is switched off.
     with (
-        patch.dict(os.environ, _QUIET),
+        patch.dict(os.environ, _ENVIRONMENT),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
         patch.object(Node, "start_api_server"),

@@ -60,11 +60,11 @@ class PPOSettings(Annealed):
     sequence_length: int | None = Field(default=None, ge=2)
     epochs: int = Field(default=1, ge=1, le=1000)
     minibatches: Count = 4
-    learning_rate: Positive = 2e-3
-    entropy: Weight = 0.02
+    learning_rate: Positive = 5e-3
+    entropy: Weight = 0.03
     final_share: Share = 0.01
-    gamma: Share = 0.98
-    gae_lambda: Share = 0.9
+    gamma: Share = 0.985
+    gae_lambda: Share = 0.95
     clip: Positive = 0.2
     value_weight: Weight = 0.5
     max_gradient_norm: Positive = 0.5

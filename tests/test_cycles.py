@@ -50,9 +50,12 @@ def test_a_slow_drift_is_no_fixed_point():
     assert found.status == "not_converged"
 
 
-def test_a_slow_escape_from_an_unstable_point_is_followed_to_its_end():
-    found = find_cycle(lambda h, _: h + 0.01 * h * (1 - h * h), torch.tensor([1e-9]).double())
-    assert found.states.item() == pytest.approx(1, abs=1e-3)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_slow_escape_from_an_unstable_point_is_followed_to_its_end(dtype):
+    found = find_cycle(
+        lambda h, _: h + 0.01 * h * (1 - h * h), torch.tensor([1, 1e-9], dtype=dtype)
+    )
+    assert found.states[0].tolist() == pytest.approx([1, 1], abs=1e-3)
 
 
 def test_the_transient_of_a_halving_map():

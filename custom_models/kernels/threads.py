@@ -1,11 +1,13 @@
 """Runs kernels, which release the GIL, on every core, or on `NUMBA_NUM_THREADS` of them."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import torch
 from numba import config
 
 THREADS: int = config.NUMBA_NUM_THREADS
@@ -27,3 +29,14 @@ def parallel_map(function: Callable[..., Any], *arguments: Iterable[Any]) -> lis
 
     others = [_pool(os.getpid()).submit(share, first) for first in range(size, len(calls), size)]
     return share(0) + [result for other in others for result in other.result()]
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """Torch's idle threads spin, which takes cores from the kernels' threads and from workers."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -9,6 +9,7 @@ from joblib import cpu_count
 
 from rayexp.config import StudyConfig
 from rayexp.custom_models.agent import Agent
+from rayexp.custom_models.kernels.threads import one_torch_thread
 from rayexp.custom_models.loop import Integers
 from rayexp.envs.levels import pick_levels
 from rayexp.policies import RunPolicy
@@ -26,6 +27,7 @@ def each_tile(
     tiles = [levels[first : first + size] for first in range(0, len(levels), size)]
     threads = ThreadPoolExecutor(cpu_count() if config.workers is None else config.workers or 1)
     try:
-        yield from threads.map(lambda tile: play(Agent(placed), tile), tiles)
+        with one_torch_thread():
+            yield from threads.map(lambda tile: play(Agent(placed), tile), tiles)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)

@@ -10,9 +10,10 @@ from joblib import cpu_count
 from torch import Tensor
 
 from rayexp.cluster import connected
+from rayexp.custom_models.kernels.threads import one_torch_thread
 from rayexp.policies import RunPolicy
 from rayexp.training.fitness import Scorer
-from rayexp.training.trainer import adam_state, one_torch_thread, restore_adam
+from rayexp.training.trainer import adam_state, restore_adam
 
 
 class ESTrainer:

@@ -13,10 +13,11 @@ from torch import Tensor
 
 from rayexp.cluster import connected
 from rayexp.custom_models.cores import CellCore
+from rayexp.custom_models.kernels.threads import one_torch_thread
 from rayexp.custom_models.rllib_module import PolicyModule
 from rayexp.policies import RunPolicy
 from rayexp.training.ppo_data import RolloutsToBatch, TrialRunner
-from rayexp.training.trainer import adam_state, one_torch_thread, restore_adam
+from rayexp.training.trainer import adam_state, restore_adam
 
 logging.getLogger("ray.rllib.algorithms.algorithm_config").addFilter(
     lambda record: "on the new API stack!" not in record.getMessage()

@@ -1,7 +1,6 @@
 """What a training session needs of a method."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 import torch
@@ -37,14 +36,3 @@ def restore_adam(optimizer: torch.optim.Optimizer, tensors: Mapping[str, Tensor]
         index, name = key.split(".")
         state.setdefault(int(index), {})[name] = value.clone()
     optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-
-
-@contextmanager
-def one_torch_thread() -> Iterator[None]:
-    """Torch's idle threads spin, which takes cores from the kernels' threads and from workers."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
