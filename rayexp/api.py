@@ -3,18 +3,19 @@
 import logging
 import os
 import shlex
+import subprocess
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rayexp.config import AnalyzeConfig, EvaluateConfig, StudyConfig
 from rayexp.errors import InputError, suggest
 from rayexp.loading import flatten, resolve
 from rayexp.progress import progress
 from rayexp.runs import Run, check_free
-from rayexp.tracking import Mirror, serve_ui
-from rayexp.training.starting import plan
+from rayexp.tracking import Mirror, ui_command
+from rayexp.training.starting import check_workers, plan
 
 if TYPE_CHECKING:
     from rayexp.policies import RunPolicy
@@ -43,6 +44,7 @@ def train(
     `source` under `./runs`.
     """
     config, run = plan(source, overrides or {}, out, resume)
+    check_workers(config.workers or 0)
     from rayexp.policies import check_device, load_policy
     from rayexp.report import write_report
     from rayexp.studies.evaluation import evaluate_policy
@@ -139,9 +141,9 @@ def demo(overrides: Overrides = None, *, out: Location | None = None) -> Run:
     return run
 
 
-def ui(port: int = 5000) -> NoReturn:
-    """Replace this process with the MLflow UI for the runs under `./runs`."""
-    serve_ui(port)
+def ui(port: int = 5000) -> None:
+    """Serve the MLflow UI for the runs under `./runs`, until it is interrupted."""
+    subprocess.run(ui_command(port), check=True)
 
 
 def _prepare(

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
@@ -96,7 +97,9 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, help="Its port on 127.0.0.1.")] = 5000,
 ) -> None:
     """Serve the MLflow UI for the runs under ./runs."""
-    rayexp.ui(port)
+    from rayexp.tracking import ui_command
+
+    os.execv(sys.executable, ui_command(port))
 
 
 def main() -> None:

@@ -5,8 +5,8 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, NoReturn
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
@@ -87,7 +87,8 @@ class Mirror:
             None if os.environ.get("MLFLOW_TRACKING_URI") else RUNS.resolve() / "mlartifacts"
         )
         # Processes that race to create the database corrupt each other's migrations.
-        with FileLock(RUNS / ".mlflow.lock"):
+        database = self._uri.removeprefix("sqlite:///")
+        with nullcontext() if database == self._uri else FileLock(f"{database}.lock"):
             client = MlflowClient(self._uri)
             known = client.get_experiment_by_name(name)
             location = artifacts.as_uri() if artifacts else None
@@ -151,8 +152,8 @@ class Mirror:
                 self._copied[str(file)] = changed
 
 
-def serve_ui(port: int) -> NoReturn:
-    """Become MLflow's server for this folder's runs, on loopback."""
+def ui_command(port: int) -> list[str]:
+    """MLflow's server for this folder's runs, on loopback. Its settings go in the environment."""
     uri = tracking_uri()
     if uri.startswith(("http://", "https://")):
         raise InputError("MLFLOW_TRACKING_URI names a server: open that address in a browser.")
@@ -162,7 +163,7 @@ def serve_ui(port: int) -> NoReturn:
     os.environ["MLFLOW_BACKEND_STORE_URI"] = uri
     log.info("The MLflow UI is starting at http://127.0.0.1:%d. Ctrl-C stops it.", port)
     options = "--host", "127.0.0.1", "--port", str(port), "--workers", "1"
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *options])
+    return [sys.executable, "-P", "-m", "mlflow", "server", *options]
 
 
 def _set_defaults() -> None:

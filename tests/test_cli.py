@@ -62,6 +62,7 @@ def test_help_loads_nothing_heavy():
         ("train maze-es-gru es.sigam=1", "Did you mean es.sigma?"),
         ("train maze-es-gru seed 1", "KEY=VALUE"),
         ("train maze-es-gru --resume", "no run of maze-es-gru"),
+        ("train maze-es-gru workers=4000", "this machine's limit"),
         ("evaluate nowhere", "nowhere is neither"),
         ("evaluate maze-es-gru env.feedback=false", "env.feedback=True"),
         ("analyze maze-es-gru --only cycle", "Did you mean cycles?"),

@@ -196,4 +196,4 @@ def compiled_scan(
 
     It can be differentiated once.
     """
-    return _Scan.apply(name, state, inputs, *weights)
+    return _Scan.apply(name, state, inputs, *weights)  # type: ignore[no-untyped-call]

@@ -48,7 +48,7 @@ def _round(
     for member in range(members):
         scale = np.float32(1 / unit[member])
         for row in range(outputs):
-            row_sum = 0
+            row_sum = np.int32(0)
             for j in range(inputs):
                 rounded = np.int32(np.rint(weight[member, row, j] * scale))
                 out[member, row, j] = rounded

@@ -10,7 +10,7 @@ model:
 ppo:
   trial_steps: 160
   learning_rate: 0.01
-  anneal_iterations: 800
+  anneal_iterations: 500
 checkpoint_every: 50
 stop:
-  iterations: 800
+  iterations: 500

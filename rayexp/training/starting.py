@@ -1,9 +1,12 @@
 """Decides which run folder a training command writes, and with what settings."""
 
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from joblib import cpu_count
 
 from rayexp.config import TrainConfig
 from rayexp.errors import InputError
@@ -50,3 +53,15 @@ def plan(
                 f"rayexp train {run.path} --resume"
             )
     return config, run
+
+
+def check_workers(workers: int) -> None:
+    """A private Ray would start any number of workers, and run out of memory."""
+    ray = sys.modules.get("ray")
+    private = (os.environ.get("RAY_ADDRESS") or "local") == "local"
+    limit = max(2 * cpu_count(), 8)
+    if private and not (ray and ray.is_initialized()) and workers > limit:
+        raise InputError(
+            f"workers={workers} is over this machine's limit of {limit}. "
+            "Lower it, or set RAY_ADDRESS to a cluster."
+        )
