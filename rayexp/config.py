@@ -100,11 +100,11 @@ class ESSettings(Annealed):
     trials: int = Field(default=16, ge=1, le=4096)
     trial_steps: int = Field(default=200, ge=1, le=2**20)
     episodes: int | None = Field(default=4, ge=2, le=2**20)
-    patience: Count | None = 40
+    patience: Count | None = 60
     fitness: Literal["adaptation", "last_episode"] = "adaptation"
-    sigma: Positive = 0.07
+    sigma: Positive = 0.05
     sigma_final_share: float = Field(default=0.5, gt=0, le=1)
-    learning_rate: Positive = 0.03
+    learning_rate: Positive = 0.02
     final_share: Share = 0.1
     fixed_point: bool = True
 

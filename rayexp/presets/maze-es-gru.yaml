@@ -1,9 +1,12 @@
+# ES learns far faster with fewer values to search, so this GRU is narrow and its weights are tied.
 method: es
 model:
   core: gru
-  hidden_size: 32
+  hidden_size: 64
   symmetric: true
 es:
-  anneal_iterations: 1000
+  population: 512
+  trial_steps: 240
+  anneal_iterations: 4000
 stop:
-  iterations: 1000
+  iterations: 4000
