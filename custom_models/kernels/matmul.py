@@ -30,6 +30,7 @@ from rayexp.custom_models.kernels.vectors import (
 
 TILE_ROWS = 4
 PANEL = 2 * LANES
+_PREFETCH_BYTES = 8192  # the weights of a population outgrow the cache, and are read in order
 # Holds an 8-bit number: in a byte where the processor can multiply those, with the same results.
 SMALL_INTEGER = np.int8 if {"+avx512vnni", "+avxvnni"} & set(FEATURES) else np.int16
 
@@ -99,7 +100,16 @@ def _tile(
         tile = [builder.add(row, number(i)) for i in range(TILE_ROWS)]
         sums = [[cgutils.alloca_once_value(builder, words(None)) for _ in halves] for _ in tile]
         with cgutils.for_range(builder, builder.extract_value(panels.shape, 1)) as loop:
-            weights = [read(panels, words, panel, loop.index, number(h * group)) for h in halves]
+            places = [
+                address(builder, panels, words, (panel, loop.index, number(h * group)))
+                for h in halves
+            ]
+            weights = [builder.load(place, align=4) for place in places]
+            for place in places:
+                ahead = cgutils.pointer_add(
+                    builder, place, number(_PREFETCH_BYTES), cgutils.voidptr_t
+                )
+                call(builder, "llvm.prefetch.p0", ir.VoidType(), ahead, I32(0), I32(2), I32(1))
             for index, totals in zip(tile, sums, strict=True):
                 column = builder.mul(loop.index, number(group))
                 value = splat(builder, read(rows, words.element, index, column))

@@ -7,6 +7,6 @@ model:
 es:
   population: 512
   trial_steps: 240
-  anneal_iterations: 4000
+  anneal_iterations: 3000
 stop:
-  iterations: 4000
+  iterations: 3000

@@ -12,8 +12,8 @@ from rayexp.envs.maze import Maze
 from rayexp.policies import RunPolicy, make_env
 from rayexp.training.es import Fitness, Noise, Seeds
 
-# A tile is stepped as one batch: enough trials to hide Python's cost, within a bound on memory.
-_TILE_TRIALS, _TILE_VALUES = 2048, 2**22
+# A tile is stepped as one batch: enough trials to hide Python's cost, few enough to stay in cache.
+_TILE_TRIALS, _TILE_VALUES = 512, 2**22
 
 
 def adaptation(env: Maze, episodes: int | None) -> NDArray[np.float64]:
