@@ -149,9 +149,11 @@ def ui(port: int = 5000) -> None:
 def _prepare(
     kind: type[Study], policy: "RunPolicy | Location", env: Any, overrides: Overrides
 ) -> tuple["RunPolicy", Study]:
-    named = isinstance(policy, str | os.PathLike)
-    trained = Run.open(policy).config if named else getattr(policy, "config", None)  # type: ignore[arg-type]
-    if trained is None:
+    if isinstance(policy, str | os.PathLike):
+        trained = Run.open(policy).config
+    elif hasattr(policy, "run"):
+        trained = policy.config
+    else:
         raise InputError("policy must be a run folder, a bundled name, or from load_policy.")
     maze = trained.env.model_dump()
     if env is not None:

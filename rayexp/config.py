@@ -32,7 +32,11 @@ class ModelSettings(Settings):
     symmetric: bool = False
 
     @model_validator(mode="after")
-    def _units_come_in_fours(self) -> Self:
+    def _options_fit_the_core(self) -> Self:
+        if self.memory_bias and self.core not in ("gru", "lstm"):
+            raise ValueError(
+                f"model.memory_bias has no effect with model.core={self.core}: set it to 0"
+            )
         if self.symmetric and (self.hidden_size % 4 or self.encoder_size % 4):
             raise ValueError(
                 f"model.hidden_size={self.hidden_size} and model.encoder_size={self.encoder_size} "

@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
+from sqlalchemy import URL, make_url
 
 from rayexp.errors import InputError
 from rayexp.loading import dump, flatten
@@ -33,7 +34,8 @@ log = logging.getLogger(__name__)
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{RUNS.resolve() / 'mlflow.db'}"
+    local = URL.create("sqlite", database=str(RUNS.resolve() / "mlflow.db"))
+    return os.environ.get("MLFLOW_TRACKING_URI") or str(local)
 
 
 class Mirror:
@@ -87,8 +89,8 @@ class Mirror:
             None if os.environ.get("MLFLOW_TRACKING_URI") else RUNS.resolve() / "mlartifacts"
         )
         # Processes that race to create the database corrupt each other's migrations.
-        database = self._uri.removeprefix("sqlite:///")
-        with nullcontext() if database == self._uri else FileLock(f"{database}.lock"):
+        database = self._uri.startswith("sqlite:") and make_url(self._uri).database
+        with FileLock(f"{database}.lock") if database else nullcontext():
             client = MlflowClient(self._uri)
             known = client.get_experiment_by_name(name)
             location = artifacts.as_uri() if artifacts else None

@@ -97,6 +97,15 @@ def test_mlflow_mirrors_a_run_across_a_resume_and_an_analysis(run):
     assert same_weights(rayexp.load_policy(copy), rayexp.load_policy(run))
 
 
+def test_the_store_stays_in_a_folder_with_an_awkward_name(monkeypatch):
+    Path("50%25 done?").mkdir()
+    monkeypatch.chdir("50%25 done?")
+    rayexp.train("maze-es-gru", QUICK)
+    assert Path("runs/mlflow.db").exists()
+    assert list(Path("runs/mlartifacts").rglob("report.html"))
+    assert len(list(Path("..").iterdir())) == 1
+
+
 def test_a_store_that_is_down_loses_nothing(monkeypatch, caplog):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "nothing://user:secret@store")
     run = rayexp.train("maze-es-gru", QUICK)
