@@ -22,4 +22,6 @@ def main(name: Literal["es", "ppo"], as_json: Annotated[bool, typer.Option("--js
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.command()(main)
+    app()

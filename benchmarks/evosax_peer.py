@@ -71,7 +71,8 @@ def mazes(config, generation):
 def rates(config, weights):
     """Trials per second for each way of batching members. Drawing the mazes isn't timed."""
     assert config.es.trial_steps < config.env.timeout, "this maze has no timeout"
-    policy, scorer, es = RunPolicy(config), Scorer(config), config.es
+    es = config.es.model_copy(update={"fixed_point": False})
+    policy, scorer = RunPolicy(config), Scorer(config.model_copy(update={"es": es}))
     policy.load_state_dict({name: torch.from_numpy(weight) for name, weight in weights.items()})
     mean = scorer.tying.read(policy)
     index = {k: v.numpy() for k, v in scorer.tying.weights(torch.arange(len(mean))).items()}
@@ -104,7 +105,7 @@ def rates(config, weights):
             losses = -score(members, *layouts)
             return strategy.tell(key, members, losses, state, strategy.default_params)[0]
 
-        # The two sides must be doing the same work.
+        # The two sides must be doing the same work: in float32, they score the same.
         seeds = scorer.noise.seeds(0, es.population // 2)
         members = scorer.noise.members(mean, es.sigma, seeds).numpy()
         theirs = jax.jit(score)(np.concatenate([members[0::2], members[1::2]]), *drawn[0])

@@ -70,7 +70,7 @@ def rllib(config, runners):
         use_lstm=True,
         lstm_cell_size=config.model.hidden_size,
         max_seq_len=ppo.length,
-        fcnet_hiddens=[],
+        fcnet_hiddens=[14],  # it needs a layer here, so it gets one as narrow as the observation
         vf_share_layers=True,
     )
     settings = (

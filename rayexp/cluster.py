@@ -21,6 +21,8 @@ _ENVIRONMENT = {
     # Despite its name, this keeps Linux nodes on loopback too, and stops their address lookup.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     # At Ray's default of 15, any other busy process all but stops the workers.
+    # Nothing would read the record of each task, which grows with every iteration.
+    "RAY_task_events_report_interval_ms": "0",
     "RAY_worker_niceness": "0",
 }
 

@@ -4,6 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rayexp
 from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.loop import Loop
 from rayexp.envs.levels import pick_levels
@@ -53,6 +54,16 @@ def test_the_gradient_of_a_slope_points_up_it():
     gradient = noise.gradient(0.1, seeds, (members @ slope).double().view(-1, 2).numpy())
     assert torch.cosine_similarity(gradient, slope, 0) > 0.97
     assert not noise.gradient(0.1, seeds, np.ones((1000, 2))).any()
+
+
+def test_rounding_to_8_bits_keeps_the_gradients_direction():
+    policy, gradients = rayexp.load_policy("maze-es-gru"), []
+    for fixed_point in False, True:
+        scorer = Scorer(train_config("maze-es-gru", {"es.fixed_point": fixed_point}))
+        seeds = scorer.noise.seeds(0, 64)
+        fitness, _ = scorer.score(scorer.tying.read(policy).numpy(), 0.05, 0, 0, seeds)
+        gradients.append(scorer.noise.gradient(0.05, seeds, fitness))
+    assert torch.cosine_similarity(*gradients, 0) > 0.5
 
 
 def test_algorithm_1_scores_the_last_solved_episode():
