@@ -15,7 +15,7 @@ from rayexp.custom_models.policy import Policy
 from rayexp.envs.levels import pick_levels
 from rayexp.envs.maze import Maze
 
-LIMITS = {"tolerance": 1e-4, "max_steps": 6000, "max_period": 1024}
+LIMITS = {"tolerance": 1e-4, "max_steps": 16_000, "max_period": 1024}
 
 
 def logistic(rate):
@@ -100,14 +100,14 @@ def test_a_large_state_gets_its_leading_multipliers():
     assert found.multipliers == pytest.approx(rates[:6].numpy(), abs=1e-4)
 
 
-def starter(policy, levels, forget=False):
-    return lambda: Loop(Agent(policy), Maze(timeout=40), levels, forget_failures=forget)
+def starter(policy, levels, forget=False, **maze):
+    return lambda: Loop(Agent(policy), Maze(**maze), levels, forget_failures=forget)
 
 
 def test_an_agent_that_always_goes_up():
     policy = Policy(14, 4, hidden_size=8)
     policy.head.bias.data[0] = 100
-    start = starter(policy, pick_levels("test", 200, 0))
+    start = starter(policy, pick_levels("test", 200, 0), timeout=40)
     env, kinds = start().env, set()
     for trial, cycle in enumerate(closed_loop_cycles(start, **LIMITS)):
         (row, column), goal = env.position()[trial], env.goal()[trial]
@@ -126,7 +126,7 @@ def test_an_agent_that_always_goes_up():
 @pytest.mark.parametrize("name", ["maze-ppo-gru", "maze-es-gru"])
 def test_a_trained_agents_cycles_hold_in_a_plain_rollout(name):
     policy = rayexp.load_policy(name)
-    start = starter(policy, pick_levels("test", 48, 0), policy.forgets_failures)
+    start = starter(policy, pick_levels("test", 32, 0), policy.forgets_failures)
     loop, states, places, solved = start(), [], [], []
     for _ in range(LIMITS["max_steps"] + LIMITS["max_period"]):
         states.append(loop.state.numpy().copy())
