@@ -20,8 +20,6 @@ _ENVIRONMENT = {
     "RAY_DATA_USAGE_DISABLED": "1",
     # Despite its name, this keeps Linux nodes on loopback too, and stops their address lookup.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    # Without this, two agents outlive a killed command by a minute.
-    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
     # Nothing would read the record of each task, which grows with every iteration.
     "RAY_task_events_report_interval_ms": "0",
     # At Ray's default of 15, any other busy process all but stops the workers.

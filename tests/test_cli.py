@@ -97,12 +97,13 @@ def test_a_stopped_run_leaves_no_process_and_resumes_exactly(ray_cluster, method
         (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)
         assert process.wait(60) == (130 if stop == signal.SIGINT else -stop)
         assert len(children) > 3
-        wait_for(lambda: not any(map(alive, children)), 90)
-    assert "Traceback" not in Path("log").read_text()
+        assert "Traceback" not in Path("log").read_text()
 
-    longer = {"stop.iterations": run.iterations + 2, "workers": 0}
-    done = command("train", "run", *arguments(longer), "--resume", "--json")
-    assert json.loads(done.stdout)["iterations"] == longer["stop.iterations"]
+        longer = {"stop.iterations": run.iterations + 2, "workers": 0}
+        done = command("train", "run", *arguments(longer), "--resume", "--json")
+        assert json.loads(done.stdout)["iterations"] == longer["stop.iterations"]
+        # After a kill, Ray's two agents spend a minute trying to report it.
+        wait_for(lambda: not any(map(alive, children)), 0 if stop == signal.SIGINT else 120)
     unbroken = rayexp.train(preset, settings | longer)
     assert same_weights(rayexp.load_policy(run), rayexp.load_policy(unbroken))
 
