@@ -69,7 +69,8 @@ class Scorer:
         es, env = self._config.es, make_env(self._config.env)
         weights = {k: v.to(self._config.device) for k, v in self.tying.weights(members).items()}
         agent = Agent(self._policy, weights, fixed_point=es.fixed_point)
-        loop = Loop(agent, env, levels, forget_failures=True, episodes=es.episodes)
+        forgets = self._policy.forgets_failures
+        loop = Loop(agent, env, levels, forget_failures=forgets, episodes=es.episodes)
         for _ in range(es.trial_steps):
             loop.step()
             if es.patience:
