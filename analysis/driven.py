@@ -1,6 +1,7 @@
 """The cycle of any map, with its Floquet multipliers."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, eigs
 from torch import Tensor
 
 from rayexp.analysis.cycles import Status, find_closures, minimal_period, status, transients
-from rayexp.analysis.systems import Driven, StepFunction
+from rayexp.analysis.systems import Driven, StepFunction, checked_start
 
 _DENSE_SIZE, _LEADING = 512, 6  # above this size, only the leading multipliers are found
 _WANDERING = 100
@@ -46,13 +47,7 @@ def find_cycle(
     `inputs` is one period of a drive, `[period, ...]`; without it, `step` gets None.
     `max_period` defaults to 1,024 steps or four periods of the drive, whichever is more.
     """
-    start = torch.atleast_2d(torch.as_tensor(state))
-    start = start if start.is_floating_point() else start.float()
-    drive = None if inputs is None else torch.as_tensor(inputs)
-    if start.ndim > 2 or len(start) != 1 or not start.numel():
-        raise ValueError(f"state must be [size] or [1, size], not {list(start.shape)}.")
-    if drive is not None and not (drive.ndim and len(drive)):
-        raise ValueError("inputs must be [period, ...], with at least one step.")
+    start, drive = checked_start(state, inputs)
     max_period = max_period or max(1024, 0 if drive is None else 4 * len(drive))
 
     with torch.no_grad():
@@ -79,9 +74,12 @@ def find_cycle(
 
 @torch.enable_grad()
 def floquet_multipliers(
-    step: StepFunction, orbit: Tensor, inputs: Tensor | None
+    step: StepFunction, orbit: Tensor, inputs: Tensor | None, which: Literal["LM", "LR"] = "LM"
 ) -> NDArray[np.complex128] | None:
-    """Eigenvalues of the Jacobian of one trip round `orbit`, from products with its transpose."""
+    """Eigenvalues of the Jacobian of one trip round `orbit`, from products with its transpose.
+
+    For a large state, `which` picks those of the largest magnitude or the largest real part.
+    """
     size = orbit.shape[1]
     dense = size <= _DENSE_SIZE
 
@@ -110,5 +108,5 @@ def floquet_multipliers(
             (size, size), lambda v: pull_back(v.reshape(1, -1))[0], dtype=float
         )
         start = np.random.default_rng(0).standard_normal(size)
-        values = eigs(product, _LEADING, v0=start, tol=1e-5, return_eigenvectors=False)
+        values = eigs(product, _LEADING, which=which, v0=start, tol=1e-5, return_eigenvectors=False)
     return values[np.argsort(-np.abs(values))].astype(np.complex128)

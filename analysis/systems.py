@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from rayexp.custom_models.loop import Flags, Integers, Loop, Step
@@ -42,6 +43,20 @@ class Driven:
         self.state = torch.where(moving, self._step(self.state.clone(), drive), self.state)
         if self._inputs is not None:
             self.context = (self.context + active[:, None]) % len(self._inputs)
+
+
+def checked_start(
+    state: Tensor | ArrayLike, inputs: Tensor | ArrayLike | None
+) -> tuple[Tensor, Tensor | None]:
+    """A user's starting state as `[1, size]`, and their drive."""
+    start = torch.atleast_2d(torch.as_tensor(state))
+    start = start if start.is_floating_point() else start.float()
+    drive = None if inputs is None else torch.as_tensor(inputs)
+    if start.ndim > 2 or len(start) != 1 or not start.numel():
+        raise ValueError(f"state must be [size] or [1, size], not {list(start.shape)}.")
+    if drive is not None and not (drive.ndim and len(drive)):
+        raise ValueError("inputs must be [period, ...], with at least one step.")
+    return start, drive
 
 
 class ClosedLoop:

@@ -8,7 +8,10 @@ import typer
 from joblib import cpu_count
 
 
-def main(name: Literal["es", "ppo"], as_json: Annotated[bool, typer.Option("--json")] = False):
+def main(
+    name: Literal["es", "ppo", "probe", "alignment"],
+    as_json: Annotated[bool, typer.Option("--json")] = False,
+):
     """Time rayexp and its peers in turn. `ratio` is the speed-up in the slowest headline case."""
     with redirect_stdout(sys.stderr):
         result = import_module(f"benchmarks.{name}").run()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from rayexp.custom_models.cells import CELLS
+from rayexp.custom_models.cells import CELLS, Gates
 from rayexp.custom_models.kernels.scan import compiled_scan
 
 
@@ -18,6 +18,15 @@ class Core(nn.Module):
     state_size: int
     output_size: int
     memory: slice
+    linear = False  # whether fixed inputs make each state value a linear function of its past
+
+    @property
+    def memory_size(self) -> int:
+        return len(range(self.state_size)[self.memory])
+
+    def kept(self, state: Tensor, inputs: Tensor) -> Tensor:
+        """The share of each state value that a step carries over directly, through a gate."""
+        return torch.zeros_like(state)
 
     def scan(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Step through `[batch, time, features]`; give every output and the last state."""
@@ -59,11 +68,21 @@ class CellCore(Core):
 
     def forward(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
         cell = CELLS[self.name]
-        h, c = state[..., : self.output_size], state[..., -self.output_size :]
-        x = linear(inputs, self.weight_ih, self.bias_ih).chunk(cell.gates, -1)
-        r = linear(h, self.weight_hh, self.bias_hh).chunk(cell.gates, -1)
-        h, c = cell.forward(x, r, h, c)
+        h, c = cell.forward(*self._operands(state, inputs))
         return h, torch.cat([h, c], -1) if cell.vectors == 2 else h
+
+    def kept(self, state: Tensor, inputs: Tensor) -> Tensor:
+        cell, (x, r, h, c) = CELLS[self.name], self._operands(state, inputs)
+        ones, zeros = torch.ones_like(h), torch.zeros_like(h)
+        if cell.vectors == 1:
+            return cell.backward(x, r, h, c, ones, zeros)[2]
+        return torch.cat(cell.backward(x, r, h, c, zeros, ones)[2:], -1)
+
+    def _operands(self, state: Tensor, inputs: Tensor) -> tuple[Gates, Gates, Tensor, Tensor]:
+        gates = CELLS[self.name].gates
+        h, c = state[..., : self.output_size], state[..., -self.output_size :]
+        x = linear(inputs, self.weight_ih, self.bias_ih).chunk(gates, -1)
+        return x, linear(h, self.weight_hh, self.bias_hh).chunk(gates, -1), h, c
 
     @property
     def compiles(self) -> bool:

@@ -49,6 +49,12 @@ class Trials(Protocol):
     def position(self) -> Integers:
         """Each agent's row and column."""
 
+    def last_position(self) -> Integers:
+        """Where the last step led, before any return to the start."""
+
+    def displace(self, active: Flags, random: np.random.Generator) -> None:
+        """Move the `active` agents to other places in their levels, drawn at random."""
+
 
 class Step(NamedTuple):
     readings: Floats

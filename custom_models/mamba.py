@@ -5,7 +5,7 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu, softplus
+from torch.nn.functional import pad, silu, softplus
 
 from rayexp.custom_models.cores import Core
 
@@ -16,6 +16,8 @@ class MambaBlock(Core):
     The flat state is the convolution's last `d_conv - 1` inputs, oldest first, followed by the
     `[expand * d_model, d_state]` state of the state-space model.
     """
+
+    linear = True
 
     def __init__(self, d_model: int, d_state: int = 16, d_conv: int = 4, expand: int = 2) -> None:
         super().__init__()
@@ -39,11 +41,14 @@ class MambaBlock(Core):
         outputs, state = self.scan(state, inputs.unsqueeze(1))
         return outputs.squeeze(1), state
 
-    def scan(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def kept(self, state: Tensor, inputs: Tensor) -> Tensor:
+        dt = self._select(state, inputs.unsqueeze(1))[3][:, 0]
+        return pad((dt[..., None] * -self.A_log.exp()).exp().flatten(1), (self.memory.start, 0))
+
+    def _select(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, ...]:
+        """Everything that depends on the inputs alone, with those that the state buffers."""
         length = inputs.shape[1]
         recent = state[:, : self.memory.start].unflatten(1, (-1, len(self.D)))
-        ssm = state[:, self.memory].unflatten(1, self.A_log.shape)
-
         x, gate = self.in_proj(inputs).chunk(2, -1)
         history = torch.cat([recent, x], 1)
         taps = enumerate(self.conv1d.weight[:, 0].unbind(1))
@@ -54,8 +59,11 @@ class MambaBlock(Core):
             )
         )
         dt, write, read = self.x_proj(x).split(self._selection_sizes, -1)
-        dt = softplus(self.dt_proj(dt))
+        return history[:, length:], x, gate, softplus(self.dt_proj(dt)), write, read
 
+    def scan(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        recent, x, gate, dt, write, read = self._select(state, inputs)
+        ssm = state[:, self.memory].unflatten(1, self.A_log.shape)
         rates, readings = -self.A_log.exp(), []
         for dt_t, x_t, write_t, read_t in zip(
             *(v.unbind(1) for v in (dt, dt * x, write, read)), strict=True
@@ -66,11 +74,13 @@ class MambaBlock(Core):
             readings.append((ssm @ read_t[..., None]).squeeze(-1))
 
         outputs = self.out_proj((torch.stack(readings, 1) + self.D * x) * silu(gate))
-        return outputs, torch.cat([history[:, length:].flatten(1), ssm.flatten(1)], 1)
+        return outputs, torch.cat([recent.flatten(1), ssm.flatten(1)], 1)
 
 
 class MambaCore(Core):
     """One residual Mamba layer on a linear embedding, with RMS norms before and after."""
+
+    linear = True
 
     def __init__(self, input_size: int, width: int) -> None:
         super().__init__()
@@ -81,6 +91,9 @@ class MambaCore(Core):
         self.state_size, self.memory = self.mixer.state_size, self.mixer.memory
 
     forward = MambaBlock.forward
+
+    def kept(self, state: Tensor, inputs: Tensor) -> Tensor:
+        return self.mixer.kept(state, self.norm(self.embedding(inputs)))
 
     def scan(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
         embedded = self.embedding(inputs)

@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Any
 from rayexp.errors import InputError
 
 if TYPE_CHECKING:
+    from rayexp.analysis.alignment import align
     from rayexp.analysis.driven import find_cycle
+    from rayexp.analysis.fields import potential_field
+    from rayexp.analysis.lyapunov import lyapunov_exponent
     from rayexp.api import analyze, demo, evaluate, train, ui
     from rayexp.envs.maze import Maze
     from rayexp.policies import load_policy
@@ -15,16 +18,26 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "Maze",
+    "align",
     "analyze",
     "demo",
     "evaluate",
     "find_cycle",
     "load_policy",
+    "lyapunov_exponent",
+    "potential_field",
     "train",
     "ui",
 ]
 
-_HOMES = {"Maze": "envs.maze", "find_cycle": "analysis.driven", "load_policy": "policies"}
+_HOMES = {
+    "Maze": "envs.maze",
+    "align": "analysis.alignment",
+    "find_cycle": "analysis.driven",
+    "load_policy": "policies",
+    "lyapunov_exponent": "analysis.lyapunov",
+    "potential_field": "analysis.fields",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,28 +5,32 @@ import os
 import shlex
 import subprocess
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rayexp.config import AnalyzeConfig, EvaluateConfig, StudyConfig
+from rayexp.config import ANALYSES, AnalyzeConfig, EvaluateConfig, StudyConfig
 from rayexp.errors import InputError, suggest
 from rayexp.loading import flatten, resolve
-from rayexp.progress import progress
-from rayexp.runs import Run, check_free
+from rayexp.runs import Run, check_free, newest_run
 from rayexp.tracking import Mirror, ui_command
-from rayexp.training.starting import check_workers, plan
+from rayexp.training.starting import plan
+from rayexp.workers import check_workers
 
 if TYPE_CHECKING:
     from rayexp.policies import RunPolicy
-    from rayexp.studies.cycles import CycleStudy
     from rayexp.studies.evaluation import Evaluation
 
 Location = str | os.PathLike[str]
 Overrides = Mapping[str, Any] | None
 Study = TypeVar("Study", bound=StudyConfig)
 
-ANALYSES = ("cycles",)
+_DEMO_SIZES = {
+    "stability.levels": 64,
+    "perturbation.levels": 32,
+    "probe.states": 10_000,
+    "alignment.cycles": 4000,
+    "injection.levels": 256,
+}
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +52,7 @@ def train(
     from rayexp.policies import check_device, load_policy
     from rayexp.report import write_report
     from rayexp.studies.evaluation import evaluate_policy
-    from rayexp.studies.results import save_result
+    from rayexp.studies.results import save_evaluation
     from rayexp.training.session import train_run
 
     check_device(config.device)
@@ -65,7 +69,7 @@ def train(
             log.warning("Stopped. To go on: rayexp train %s --resume", shlex.quote(str(run.path)))
             raise
         test = EvaluateConfig(env=config.env)
-        save_result(run, "evaluation", test, evaluate_policy(load_policy(run), test))
+        save_evaluation(run, test, evaluate_policy(load_policy(run), test))
         write_report(run)
     return run
 
@@ -88,56 +92,55 @@ def analyze(
     env: Any = None,
     overrides: Overrides = None,
     *,
-    only: Iterable[str] = ANALYSES,
+    only: Iterable[str] | None = None,
     out: Location | None = None,
     resume: bool = False,
-) -> dict[str, "CycleStudy"]:
+) -> dict[str, Any]:
     """Analyse a policy's dynamics, and return each analysis's result by name.
 
     Results and `report.html` go into `out` if it is given. Otherwise a run gets them in its own
     folder, a bundled checkpoint in a new one under `./runs`, and a policy in memory writes nothing.
-    With `resume`, a result that the folder already has for the same settings is kept.
+    With `resume`, results and shards that the folder already has for the same settings are kept.
     """
-    for name in [only] if isinstance(only, str) else only:
-        if name.strip().lower() not in ANALYSES:
-            raise InputError(f"Unknown analysis {name!r}. {suggest(name, ANALYSES)}")
+    names = _analyses(ANALYSES if only is None else only)
     again = resume and out is not None and (Path(out).expanduser() / "run.json").exists()
     if out is not None and not again:
         check_free(out)
     loaded, config = _prepare(AnalyzeConfig, policy, env, overrides)
+    if {"probe", "alignment", "injection"}.intersection(names):
+        check_workers(config.workers or 0)
+    from rayexp.laboratory import check_sizes, run_analyses
     from rayexp.policies import check_holds, copy_run
     from rayexp.report import write_report
-    from rayexp.studies.cycles import study_cycles
-    from rayexp.studies.results import load_cycles, save_cycles
+    from rayexp.studies.subject import Subject
 
-    run: Run | None
+    subject = Subject(loaded, config)
+    check_sizes(subject, names)
     if out is not None:
         run = Run.open(out) if again else copy_run(loaded, out)
     elif loaded is policy:
-        run = None
-    else:
-        run = copy_run(loaded, None) if loaded.run.bundled else loaded.run
-    with ExitStack() as stack:
-        if run:
-            stack.enter_context(run.locked())
-            check_holds(run, loaded)
-        study = load_cycles(run, config) if run and resume else None
-        if study is None:
-            with progress("Finding cycles", "levels") as show:
-                study = study_cycles(loaded, config, lambda n: show(n / config.levels, n, ""))
-            if run:
-                save_cycles(run, loaded, config, study)
-        if run:
-            write_report(run)
-            Mirror(run).sync(status=None)
-            log.info("Report: %s", run.path / "report.html")
-    return {"cycles": study}
+        return run_analyses(subject, names, None, False)
+    elif (run := loaded.run).bundled:
+        about = run.read("run.json")
+        run = (resume and newest_run(about["name"], about["id"])) or copy_run(loaded, None)
+    with run.locked():
+        check_holds(run, loaded)
+        log.info("Run folder: %s", run.path)
+        try:
+            results = run_analyses(subject, names, run, resume)
+        except KeyboardInterrupt:
+            log.warning("Stopped. To go on, repeat the command with --resume.")
+            raise
+        write_report(run)
+        Mirror(run).sync(status=None)
+        log.info("Report: %s", run.path / "report.html")
+    return results
 
 
 def demo(overrides: Overrides = None, *, out: Location | None = None) -> Run:
-    """Train a small agent from scratch, find its cycles and write its report."""
+    """Train a small agent from scratch, run every analysis at a reduced size, and report."""
     run = train("demo", overrides, out=out)
-    analyze(run)
+    analyze(run, overrides=_DEMO_SIZES)
     return run
 
 
@@ -168,3 +171,13 @@ def _prepare(
 
     check_device(config.device)
     return policy if isinstance(policy, RunPolicy) else load_policy(policy), config
+
+
+def _analyses(only: Iterable[str]) -> list[str]:
+    given = only.split(",") if isinstance(only, str) else only
+    names = {name.strip().lower() for name in given} - {""}
+    for name in sorted(names.difference(ANALYSES)):
+        raise InputError(f"Unknown analysis {name!r}. {suggest(name, ANALYSES)}")
+    if not names:
+        raise InputError(f"--only names no analysis. Choose from: {', '.join(ANALYSES)}.")
+    return [name for name in ANALYSES if name in names]

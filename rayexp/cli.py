@@ -37,7 +37,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON
 
 @app.command()
 def demo(settings: Settings = None, out: Out = None, as_json: Json = False) -> None:
-    """Train a small agent, find its cycles and write a report."""
+    """Train a small agent, analyse it and write a report."""
     with redirect_stdout(sys.stderr):
         run = rayexp.demo(_overrides(settings), out=out)
     _print(_outcome(run), as_json)
@@ -75,17 +75,23 @@ def evaluate(run: Source, settings: Settings = None, as_json: Json = False) -> N
 def analyze(
     run: Source,
     settings: Settings = None,
-    only: Annotated[str, typer.Option(metavar="NAME,...", help="The analyses to run.")] = "cycles",
+    only: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME,...",
+            help="Some of cycles, stability, perturbation, probe, alignment, injection, emergence.",
+        ),
+    ] = None,
     out: Out = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Keep results that are already finished.")
+        bool, typer.Option("--resume", help="Keep the results and shards that are finished.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Find an agent's limit cycles, and write report.html."""
+    """Find and test an agent's limit cycles, and write report.html."""
     with redirect_stdout(sys.stderr):
         results = rayexp.analyze(
-            run, overrides=_overrides(settings), only=only.split(","), out=out, resume=resume
+            run, overrides=_overrides(settings), only=only, out=out, resume=resume
         )
     from rayexp.studies.results import summary
 
@@ -125,8 +131,10 @@ def _overrides(settings: list[str] | None) -> dict[str, str]:
 
 
 def _outcome(run: "Run") -> dict[str, Any]:
+    from rayexp.config import ANALYSES
+
     outcome = {"run_dir": str(run.path), "iterations": run.iterations}
-    saved = {name: run.result(name) for name in ("evaluation", "cycles")}
+    saved = {name: run.result(name) for name in ("evaluation", *ANALYSES)}
     results = {name: result["result"] for name, result in saved.items() if result}
     return outcome | results | {"report": str(run.path / "report.html")}
 
@@ -139,6 +147,14 @@ def _print(result: Mapping[str, Any], as_json: bool, indent: str = "") -> None:
         if isinstance(value, Mapping):
             print(f"{indent}{key}:")
             _print(value, False, indent + "  ")
-        else:
-            shown = f"{value:.4g}" if isinstance(value, float) and value < 1000 else value
-            print(f"{indent}{key}: {shown}")
+        elif key == "verdicts":
+            for verdict in value:
+                print(f"{indent}[{verdict['outcome']}] {verdict['claim']}")
+        elif not (isinstance(value, list) and any(isinstance(v, Mapping) for v in value)):
+            print(f"{indent}{key}: {_shown(value)}")
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(_shown, value))
+    return f"{value:.4g}" if isinstance(value, float) and value < 1000 else str(value)

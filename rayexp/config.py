@@ -1,14 +1,16 @@
 """Every setting, with its default and its limits. `docs/configuration.md` explains them."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
+Steps = Annotated[int, Field(ge=1, le=10**6)]
 Positive = Annotated[float, Field(gt=0, le=10**6)]
 Weight = Annotated[float, Field(ge=0, le=1000)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
+ANALYSES = "cycles", "stability", "perturbation", "probe", "alignment", "injection", "emergence"
 MAX_BATCH_STEPS = 2**24
 MAX_MINIBATCH_VALUES = 2**30
 
@@ -171,9 +173,85 @@ class EvaluateConfig(StudyConfig):
 
 class CycleSettings(Settings):
     tolerance: Positive = 1e-4
-    max_steps: int = Field(default=30_000, ge=1, le=10**6)
+    max_steps: Steps = 30_000
     max_period: int = Field(default=1024, ge=1, le=2**14)
 
 
+class OrbitSettings(Settings):
+    tolerance: float = Field(default=1e-5, ge=1e-11, le=1e-2)
+    max_steps: Steps = 10_000
+    audit_steps: Steps = 20_000
+
+
+class Sampled(Settings):
+    """An analysis of the first `levels` of the study's, which are `usual` at most unless set."""
+
+    usual: ClassVar[int]
+    levels: int | None = Field(default=None, ge=1, le=2**16)
+
+    def count(self, study: StudyConfig) -> int:
+        return self.levels or min(self.usual, study.levels)
+
+
+class StabilitySettings(Sampled):
+    usual = 256
+    steps: Steps = 1000
+
+
+class PerturbationSettings(Sampled):
+    usual = 64
+    kicks: int = Field(default=4, ge=1, le=256)
+    size: float = Field(default=0.5, ge=1e-3, le=100)
+    steps: Steps = 10_000
+
+
+class ProbeSettings(Sampled):
+    usual = 20
+    states: int = Field(default=100_000, ge=1, le=10**8)
+
+
+class AlignmentSettings(Settings):
+    cycles: int = Field(default=20_000, ge=1, le=2**20)
+    modes: int = Field(default=10, ge=1, le=128)
+    neural_components: int = Field(default=128, ge=1, le=2048)
+    behavior_components: int = Field(default=50, ge=1, le=441)
+    radius: Positive = 15.0
+    norm: float = Field(default=2.0, ge=1, le=16)
+    rsa_samples: int = Field(default=1000, ge=10, le=4000)
+
+    @property
+    def components(self) -> tuple[int, int]:
+        return self.neural_components, self.behavior_components
+
+    @model_validator(mode="after")
+    def _modes_fit_the_components(self) -> Self:
+        if self.modes > min(self.components):
+            raise ValueError(
+                f"alignment.modes={self.modes} can't exceed alignment.neural_components="
+                f"{self.neural_components} or alignment.behavior_components="
+                f"{self.behavior_components}"
+            )
+        return self
+
+
+class InjectionSettings(Sampled):
+    usual = 512
+    steps: Steps = 2000
+
+
+class EmergenceSettings(Sampled):
+    usual = 1024
+    checkpoints: int = Field(default=8, ge=2, le=1000)
+
+
 class AnalyzeConfig(StudyConfig):
+    untrained_scale: float = Field(default=1.0, gt=0, le=100)
+    shards: int | None = Field(default=None, ge=1, le=10**6)
     cycles: CycleSettings = CycleSettings()
+    orbits: OrbitSettings = OrbitSettings()
+    stability: StabilitySettings = StabilitySettings()
+    perturbation: PerturbationSettings = PerturbationSettings()
+    probe: ProbeSettings = ProbeSettings()
+    alignment: AlignmentSettings = AlignmentSettings()
+    injection: InjectionSettings = InjectionSettings()
+    emergence: EmergenceSettings = EmergenceSettings()

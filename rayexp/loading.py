@@ -83,18 +83,22 @@ def resolve(kind: type[Config], *layers: Mapping[str, Any]) -> Config:
     return config
 
 
+def presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
+
+
 def train_config(source: str | Path, overrides: Mapping[str, Any]) -> TrainConfig:
     """From a preset's name or a YAML file, which may name a `preset` to start from."""
-    presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
-    path = presets.get(str(source).lower(), Path(source).expanduser())
+    known = presets()
+    path = known.get(str(source).lower(), Path(source).expanduser())
     if not path.exists():
-        raise InputError(f"No preset or file is named {source}. {suggest(str(source), presets)}")
+        raise InputError(f"No preset or file is named {source}. {suggest(str(source), known)}")
     settings, base = read_yaml(path), {}
     if "preset" in settings:
         name = str(_plain("preset", settings.pop("preset"), FieldInfo()))
-        if name not in presets:
-            raise InputError(f"{path}: unknown preset {name}. {suggest(name, presets)}")
-        base = read_yaml(presets[name])
+        if name not in known:
+            raise InputError(f"{path}: unknown preset {name}. {suggest(name, known)}")
+        base = read_yaml(known[name])
     return resolve(TrainConfig, base, settings, overrides)
 
 

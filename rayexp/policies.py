@@ -52,12 +52,24 @@ class RunPolicy(Policy):
         return Tying(self, turn if self.config.model.symmetric else None)
 
 
+def untrained_policy(config: TrainConfig, scale: float) -> RunPolicy:
+    """The weights that training starts from, with each matrix multiplied by `scale`."""
+    policy = RunPolicy(config).requires_grad_(False)
+    for name, weight in policy.named_parameters():
+        if weight.ndim > 1 and "weight" in name:
+            weight.mul_(scale)
+    return policy
+
+
 def load_policy(source: str | os.PathLike[str]) -> RunPolicy:
     """The policy at the last checkpoint of a run, a run folder or a bundled name."""
     run = Run.open(source)
     if not run.checkpoints:
         raise InputError(f"{run.path} has no checkpoint yet. Train it with --resume.")
-    checkpoint = run.checkpoints[-1]
+    return load_checkpoint(run, run.checkpoints[-1])
+
+
+def load_checkpoint(run: Run, checkpoint: Path) -> RunPolicy:
     policy, file = RunPolicy(run.config), checkpoint / POLICY_FILE
     try:
         policy.load_state_dict(read_tensors(file))

@@ -1,27 +1,60 @@
 """`report.html`: one page, with its figures inside it, drawn from what the run folder holds."""
 
 from base64 import b64encode
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+from plotly.offline import get_plotlyjs
 
-from rayexp.analysis.figures import learning_curve, paths_and_loops
+from rayexp.analysis.figures import alignment, cycles, dynamics, scenes, training
+from rayexp.analysis.figures.style import Arrays
+from rayexp.config import ANALYSES
 from rayexp.runs import Run
-from rayexp.studies.results import load_examples
+from rayexp.studies.injection import CONDITIONS
+from rayexp.studies.results import load_arrays
+
+# Each drawing's analysis, the array without which there is nothing to draw, and its function.
+Drawings = dict[str, tuple[str, str, Callable[[Arrays], Any]]]
+
+_FIGURES: Drawings = {
+    "cycles": ("cycles", "0/loop", cycles.paths_and_loops),
+    "ftli": ("stability", "ftli", dynamics.ftli),
+    "spectra": ("stability", "multipliers", dynamics.spectra),
+    "recovery": ("perturbation", "loop", dynamics.recovery),
+    "probe": ("probe", "trained/shares", dynamics.landscape),
+    "spectrum": ("alignment", "held_out", alignment.spectrum),
+    "correspondence": ("alignment", "held_out", alignment.correspondence),
+    "manifolds": ("alignment", "held_out", alignment.manifolds),
+    "similarity": ("alignment", "held_out", alignment.similarity),
+    "sweep": ("alignment", "held_out", alignment.sweep),
+    "injection": ("injection", "level", partial(alignment.convergence, conditions=CONDITIONS)),
+    "emergence": ("emergence", "steps", training.emergence),
+}
+_SCENES: Drawings = {
+    "loops": ("cycles", "0/loop", scenes.loops),
+    "orbits": ("probe", "example_level", scenes.orbits),
+    "manifolds": ("alignment", "held_out", scenes.manifolds),
+}
 
 
 def write_report(run: Run) -> None:
-    curve, cycles = run.curve, run.result("cycles")
-    examples = load_examples(run) if cycles else []
-    figures = {"learning_curve": learning_curve(curve)}
-    if examples:
-        figures["cycles"] = paths_and_loops(examples)
-    else:
-        (run.path / "figures/cycles.png").unlink(missing_ok=True)
-    images = {}
-    for name, figure in figures.items():
-        with run.writing(f"figures/{name}.png") as path:
-            figure.savefig(path, dpi=130)
-            images[name] = b64encode(path.read_bytes()).decode()
+    results = {name: saved for name in ANALYSES if (saved := run.result(name))}
+    arrays = {name: load_arrays(run, name) for name in results}
+
+    def drawn(drawings: Drawings) -> dict[str, Any]:
+        return {
+            name: draw(arrays[analysis])
+            for name, (analysis, needed, draw) in drawings.items()
+            if needed in arrays.get(analysis, ())
+        }
+
+    figures = {"learning_curve": training.learning_curve(run.curve)} | drawn(_FIGURES)
+    for name in _FIGURES.keys() - figures:
+        (run.path / f"figures/{name}.png").unlink(missing_ok=True)
+    turnable = drawn(_SCENES)
 
     pages = Environment(
         loader=PackageLoader("rayexp", "templates"), autoescape=True, undefined=StrictUndefined
@@ -30,11 +63,22 @@ def write_report(run: Run) -> None:
         about=run.read("run.json"),
         config=run.config,
         config_text=(run.path / "config.yaml").read_text("utf-8"),
-        last=curve[-1],
+        last=run.curve[-1],
         evaluation=run.result("evaluation"),
-        cycles=cycles,
-        levels=[int(example["level"]) for example in examples],
-        images=images,
+        results=results,
+        missing=[name for name in ANALYSES if name not in results],
+        verdicts=[v for saved in results.values() for v in saved["result"].get("verdicts", ())],
+        levels=[int(example["level"]) for example in cycles.examples(arrays.get("cycles", {}))],
+        conditions=CONDITIONS,
+        images={name: _save(run, name, figure) for name, figure in figures.items()},
+        scenes=turnable,
+        plotly=get_plotlyjs() if turnable else "",
     )
     with run.writing("report.html") as path:
         path.write_text(page, "utf-8")
+
+
+def _save(run: Run, name: str, figure: Figure) -> str:
+    with run.writing(f"figures/{name}.png") as path:
+        figure.savefig(path, dpi=130)
+        return b64encode(path.read_bytes()).decode()

@@ -128,7 +128,7 @@ class Run:
         staging = self.path / ".partial"
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir()
-        target.parent.mkdir(exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield staging / target.name
             for path in staging.rglob("*"):
@@ -163,18 +163,13 @@ def check_free(out: str | os.PathLike[str]) -> Path:
     return path
 
 
-def newest_run(name: str) -> Run:
-    """The last run that was started under `./runs` from the preset or file `name`."""
-    runs = (
-        Run.open(path.parent)
-        for path in sorted(RUNS.glob("*/run.json"), key=os.path.getmtime, reverse=True)
-    )
-    for run in runs:
-        if run.read("run.json")["name"] == name:
+def newest_run(name: str, copy_of: str | None = None) -> Run | None:
+    """The last run under `./runs` that has this `name`, and is a copy of that id or of none."""
+    for path in sorted(RUNS.glob("*/run.json"), key=os.path.getmtime, reverse=True):
+        about = (run := Run.open(path.parent)).read("run.json")
+        if (about["name"], about.get("copy_of")) == (name, copy_of):
             return run
-    raise InputError(
-        f"{RUNS.resolve()} has no run of {name} to resume. Name its folder with --out."
-    )
+    return None
 
 
 def _new_folder(name: str) -> Path:

@@ -120,7 +120,7 @@ class Mirror:
         ]
         for file in run.path.glob("results/*.json"):
             saved = (run.result(file.stem) or {}).get("result", {})
-            for key, value in flatten({file.stem: saved}).items():
+            for key, value in _leaves(file.stem, saved):
                 if isinstance(value, int | float) and tracked.data.metrics.get(key) != value:
                     points.append((key, value, run.curve[-1]["steps"]))
         # A parameter can't change, so what a resumed run changes is shown as a tag.
@@ -146,12 +146,22 @@ class Mirror:
             if (name := f"checkpoints/{checkpoint.name}") not in self._copied:
                 client.log_artifacts(run_id, str(checkpoint), name)
                 self._copied[name] = 0
-        for file in (file for pattern in _OUTPUTS for file in folder.glob(pattern)):
+        for file in (
+            file for pattern in _OUTPUTS for file in folder.glob(pattern) if file.is_file()
+        ):
             if self._copied.get(str(file)) != (changed := file.stat().st_mtime_ns):
                 client.log_artifact(
                     run_id, str(file), None if file.parent == folder else file.parent.name
                 )
                 self._copied[str(file)] = changed
+
+
+def _leaves(name: str, value: object) -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict):
+        for key, entry in value.items():
+            yield from _leaves(f"{name}.{key}", entry)
+    else:
+        yield name, value
 
 
 def ui_command(port: int) -> list[str]:

@@ -90,8 +90,15 @@ class Maze:
         return self._coordinates(self._trials[:, _CELL])
 
     def last_position(self) -> Integers:
-        """Where the last step led, before any return to the start."""
         return self._coordinates(self.tally.last_cell)
+
+    def displace(self, active: Flags, random: np.random.Generator) -> None:
+        """Any free cell will do but the goal and the agent's own, unless there is no other."""
+        trials, cells = np.arange(len(active)), self._trials[:, _CELL]
+        draws = np.where(self.walls().reshape(len(active), -1), -2, random.random(self._seen.shape))
+        draws[trials, self._layouts.goal[self._rows]], draws[trials, cells] = -2, -1
+        cells[active] = draws.argmax(1)[active]
+        self.restore(self._trials)
 
     def goal(self) -> Integers:
         return self._coordinates(self._layouts.goal[self._rows])

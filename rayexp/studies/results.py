@@ -1,66 +1,95 @@
-"""Saves what the studies found into a run folder."""
+"""Saves what the studies found into a run folder, and reads it back."""
 
 import csv
 from dataclasses import asdict, fields
-from typing import Any
+from typing import Any, TypeVar
+from zipfile import BadZipFile
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from rayexp.analysis.closed_loop import LevelCycle
-from rayexp.config import AnalyzeConfig, StudyConfig
-from rayexp.policies import RunPolicy
+from rayexp.config import EvaluateConfig
+from rayexp.errors import InputError
 from rayexp.runs import Run
-from rayexp.studies.cycles import CycleStudy, examples
+from rayexp.studies.cycles import CycleStudy
 from rayexp.studies.evaluation import Evaluation
+from rayexp.studies.subject import Arrays, Study, Subject
+
+Kind = TypeVar("Kind", bound=Study)
+
+_ALWAYS = "seed", "device", "env", "split", "untrained_scale"
+_FINDING = "levels", "orbits", "cycles.max_period"
+_DEPENDS_ON = {
+    "cycles": ("levels", "cycles"),
+    "harvest": (*_FINDING[1:], "alignment.cycles"),
+    "alignment": (*_FINDING[1:], "alignment"),
+    "injection": (*_FINDING, "alignment", "injection"),
+    "emergence": (*_FINDING, "alignment", "emergence"),
+}
 
 
-def summary(result: Evaluation | CycleStudy) -> dict[str, Any]:
-    """A result's fields, without the ones that have an entry for each level."""
-    return {field.name: getattr(result, field.name) for field in fields(result) if field.repr}
+def settings_of(name: str, subject: Subject) -> dict[str, Any]:
+    """The settings that decide an analysis's result."""
+    wanted: dict[str, Any] = {}
+    for key in *_ALWAYS, *_DEPENDS_ON.get(name, (*_FINDING, name)):
+        section, _, leaf = key.partition(".")
+        wanted[section] = {leaf} if leaf else True
+    return subject.config.model_dump(include=wanted)
 
 
-def save_result(run: Run, name: str, config: StudyConfig, result: Evaluation | CycleStudy) -> None:
-    saved = {"iteration": run.iterations, "settings": _settings(config), "result": summary(result)}
-    run.write(f"results/{name}.json", saved)
+def summary(result: Evaluation | Study) -> dict[str, Any]:
+    """A result's fields as JSON values, without those that have an entry for each level."""
+    shown = {field.name for field in fields(result) if field.repr}
+    values = TypeAdapter(type(result)).dump_python(result, mode="json", include=shown)
+    return dict(sorted(values.items(), key=lambda item: item[0] == "verdicts"))
 
 
-def save_cycles(run: Run, policy: RunPolicy, config: AnalyzeConfig, study: CycleStudy) -> None:
-    drawn = examples(policy, config, study)
+def save_evaluation(run: Run, config: EvaluateConfig, scores: Evaluation) -> None:
+    _save_summary(run, "evaluation", config.model_dump(exclude={"workers"}), scores)
+
+
+def save_study(run: Run, name: str, settings: dict[str, Any], study: Study) -> None:
     # The summary goes last, and vouches for the other files.
-    (run.path / "results/cycles.json").unlink(missing_ok=True)
-    with run.writing("results/cycles.csv") as path, path.open("w", newline="") as file:
-        table = csv.DictWriter(file, ["level", *(field.name for field in fields(LevelCycle))])
-        table.writeheader()
-        table.writerows({"level": level, **asdict(c)} for level, c in study.by_level.items())
-    with run.writing("results/cycle_examples.npz") as path:
-        arrays = {
-            f"{i}/{name}": v for i, example in enumerate(drawn) for name, v in example.items()
-        }
-        np.savez(path, allow_pickle=False, **arrays)
-    save_result(run, "cycles", config, study)
+    (run.path / f"results/{name}.json").unlink(missing_ok=True)
+    if isinstance(study, CycleStudy):
+        with run.writing("results/cycles.csv") as path, path.open("w", newline="") as file:
+            table = csv.DictWriter(file, ["level", *(field.name for field in fields(LevelCycle))])
+            table.writeheader()
+            table.writerows({"level": level, **asdict(c)} for level, c in study.by_level.items())
+    with run.writing(_arrays_file(name)) as path:
+        np.savez_compressed(path, allow_pickle=False, **study.arrays)
+    _save_summary(run, name, settings, study)
 
 
-def load_cycles(run: Run, config: AnalyzeConfig) -> CycleStudy | None:
+def load_study(run: Run, name: str, settings: dict[str, Any], kind: type[Kind]) -> Kind | None:
     """The saved study, if it was made with these settings from the last checkpoint."""
-    saved = run.result("cycles")
-    if not saved or saved["settings"] != _settings(config):
+    saved = run.result(name)
+    if not saved or saved["settings"] != settings:
         return None
-    with (run.path / "results/cycles.csv").open(newline="") as file:
-        rows = [{key: value or None for key, value in row.items()} for row in csv.DictReader(file)]
-    return TypeAdapter(CycleStudy).validate_python(
-        saved["result"] | {"by_level": {row.pop("level"): row for row in rows}}
-    )
+    values = saved["result"] | {"arrays": load_arrays(run, name)}
+    if kind is CycleStudy:
+        with (run.path / "results/cycles.csv").open(newline="") as file:
+            rows = [{key: cell or None for key, cell in r.items()} for r in csv.DictReader(file)]
+        values["by_level"] = {row.pop("level"): row for row in rows}
+    return TypeAdapter(kind).validate_python(values)
 
 
-def load_examples(run: Run) -> list[dict[str, Any]]:
-    drawn: dict[str, dict[str, Any]] = {}
-    with np.load(run.path / "results/cycle_examples.npz") as arrays:
-        for key, values in arrays.items():
-            index, name = key.split("/")
-            drawn.setdefault(index, {})[name] = values
-    return list(drawn.values())
+def load_arrays(run: Run, name: str) -> Arrays:
+    file = run.path / _arrays_file(name)
+    try:
+        with np.load(file) as arrays:
+            return dict(arrays)
+    except (OSError, ValueError, EOFError, BadZipFile) as error:
+        raise InputError(f"Can't read {file}: {error}. Analyse with --only {name}.") from None
 
 
-def _settings(config: StudyConfig) -> dict[str, Any]:
-    return config.model_dump(exclude={"workers"})
+def _arrays_file(name: str) -> str:
+    return f"results/{'cycle_examples' if name == 'cycles' else name}.npz"
+
+
+def _save_summary(
+    run: Run, name: str, settings: dict[str, Any], result: Evaluation | Study
+) -> None:
+    saved = {"iteration": run.iterations, "settings": settings, "result": summary(result)}
+    run.write(f"results/{name}.json", saved)

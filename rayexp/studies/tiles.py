@@ -1,6 +1,6 @@
 """Splits a study's levels into tiles, and plays them on threads."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from typing import TypeVar
@@ -14,20 +14,33 @@ from rayexp.custom_models.loop import Integers
 from rayexp.envs.levels import pick_levels
 from rayexp.policies import RunPolicy
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def each_tile(
-    policy: RunPolicy, config: StudyConfig, play: Callable[[Agent, Integers], Result]
+    policy: RunPolicy,
+    config: StudyConfig,
+    play: Callable[[Agent, Integers], Result],
+    count: int | None = None,
 ) -> Iterator[Result]:
-    """`play(agent, levels)` for each tile, in order. The tiles don't depend on `workers`."""
-    levels = pick_levels(config.split, config.levels, config.seed)
-    size = min(max(2**16 // policy.core.state_size, 16), 256, max(len(levels) // 2, 64))
+    """`play(agent, levels)` for each tile of the first `count` levels, or of `config.levels`.
+
+    The tiles come in order, and don't depend on `workers`.
+    """
+    levels = pick_levels(config.split, count or config.levels, config.seed)
+    size = min(max(2**16 // policy.core.state_size, 16), 256, max(len(levels) // 2, 32))
     placed = deepcopy(policy).to(config.device)
     tiles = [levels[first : first + size] for first in range(0, len(levels), size)]
-    threads = ThreadPoolExecutor(cpu_count() if config.workers is None else config.workers or 1)
+    return on_threads(lambda tile: play(Agent(placed), tile), tiles, config.workers)
+
+
+def on_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int | None
+) -> Iterator[Result]:
+    threads = ThreadPoolExecutor(cpu_count() if workers is None else workers or 1)
     try:
         with one_torch_thread():
-            yield from threads.map(lambda tile: play(Agent(placed), tile), tiles)
+            yield from threads.map(work, items)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)

@@ -1,17 +1,14 @@
 """Decides which run folder a training command writes, and with what settings."""
 
 import os
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from joblib import cpu_count
-
 from rayexp.config import TrainConfig
 from rayexp.errors import InputError
-from rayexp.loading import dump, flatten, resolve, train_config
-from rayexp.runs import Run, check_free, newest_run
+from rayexp.loading import dump, flatten, presets, resolve, train_config
+from rayexp.runs import RUNS, Run, check_free, newest_run
 
 _MAY_CHANGE = "stop.iterations", "stop.minutes", "workers", "device", "checkpoint_every"
 
@@ -24,7 +21,9 @@ def plan(
 ) -> tuple[TrainConfig, Run | None]:
     """The checked config, and the run to resume if there is one. Nothing is written."""
     path = Path(source).expanduser()
-    if (path / "run.json").is_file():
+    # A run folder that happens to have a preset's name doesn't hide the preset from a new run.
+    fresh_preset = not resume and os.fspath(source) in presets()
+    if (path / "run.json").is_file() and not fresh_preset:
         if not resume or out is not None:
             raise InputError(
                 f"{path} is a run folder. Add --resume, without --out, to go on with it; "
@@ -40,7 +39,12 @@ def plan(
             return config, None
         if out is not None and not (Path(out).expanduser() / "run.json").is_file():
             raise InputError(f"{out} holds no run to resume. Leave out --resume to start one.")
-        run = newest_run(path.stem) if out is None else Run.open(out)
+        found = newest_run(path.stem) if out is None else Run.open(out)
+        if not found:
+            raise InputError(
+                f"{RUNS.resolve()} has no run of {path.stem} to resume. Name its folder with --out."
+            )
+        run = found
 
     if run.bundled or "copy_of" in run.read("run.json"):
         raise InputError(f"{run.path} has no optimiser state to resume. Train its config.yaml.")
@@ -53,15 +57,3 @@ def plan(
                 f"rayexp train {run.path} --resume"
             )
     return config, run
-
-
-def check_workers(workers: int) -> None:
-    """A private Ray would start any number of workers, and run out of memory."""
-    ray = sys.modules.get("ray")
-    private = (os.environ.get("RAY_ADDRESS") or "local") == "local"
-    limit = max(2 * cpu_count(), 8)
-    if private and not (ray and ray.is_initialized()) and workers > limit:
-        raise InputError(
-            f"workers={workers} is over this machine's limit of {limit}. "
-            "Lower it, or set RAY_ADDRESS to a cluster."
-        )

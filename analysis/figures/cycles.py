@@ -1,0 +1,57 @@
+"""An agent's paths in a maze, beside the loop of its hidden state."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rayexp.analysis.figures.style import BLUE, GREY, ORANGE, Arrays, closed
+
+
+def examples(arrays: Arrays) -> list[Arrays]:
+    """From arrays named `NUMBER/name`."""
+    drawn: dict[str, dict[str, Any]] = {}
+    for key, values in arrays.items():
+        index, name = key.split("/")
+        drawn.setdefault(index, {})[name] = values
+    return list(drawn.values())
+
+
+def paths_and_loops(arrays: Arrays) -> Figure:
+    """The limit-cycle paper's Figure 3, with a row for each example.
+
+    An example has `walls`, `goal`, the `first_path` and `last_path` in rows and columns, and the
+    hidden state's `approach` and `loop` on principal components.
+    """
+    drawn = examples(arrays)
+    figure = Figure(figsize=(10.5, 3.3 * len(drawn) + 0.3), layout="constrained")
+    for example, row in zip(drawn, figure.subplots(len(drawn), 3, squeeze=False), strict=True):
+        _path(row[0], example, "First", ORANGE)
+        _path(row[1], example, "Last", BLUE)
+        _loop(row[2], example)
+    handles = [*figure.axes[0].get_lines()[1:], *figure.axes[2].get_lines()[:2]]
+    figure.legend(handles=handles, loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def _path(axes: Axes, example: Arrays, which: str, color: str) -> None:
+    path = example[f"{which.lower()}_path"]
+    axes.imshow(example["walls"], cmap="Greys", vmin=0, vmax=1.4)
+    # A slow shift separates the visits to one cell.
+    drawn = path + np.linspace(-1, 1, len(path))[:, None] * min(len(path) / 200, 0.25)
+    axes.plot(drawn[:, 1], drawn[:, 0], color=color, linewidth=1.8)
+    axes.plot(*path[0, ::-1], "o", color="black", markersize=8, label="Start")
+    axes.plot(*example["goal"][::-1], "*", color="gold", mec="black", markersize=16, label="Goal")
+    title = f"{which} episode: {len(path) - 1} steps"
+    note = f" (shortest {example['shortest']})" if which == "Last" else ""
+    axes.set(title=title + note, xticks=[], yticks=[])
+
+
+def _loop(axes: Axes, example: Arrays) -> None:
+    loop = example["loop"][:, :2]
+    axes.plot(*example["approach"][:, :2].T, color=GREY, linewidth=0.6, label="First episodes")
+    axes.plot(*closed(loop).T, "o-", color=BLUE, markersize=4, linewidth=1.8, label="Cycle")
+    axes.plot(*loop[0], "o", color="black", markersize=8)
+    axes.set(title=f"Hidden state: period {len(loop)}", xlabel="PC 1", ylabel="PC 2")
+    axes.spines[["top", "right"]].set_visible(False)

@@ -1,0 +1,180 @@
+"""Validated cycles: closed under their own observations, and choosing their own actions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numba import njit
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rayexp.analysis.settling import SAME_ORBIT, settle
+from rayexp.custom_models.drives import Drive, Driver
+from rayexp.custom_models.loop import Flags, Floats, Integers, Loop
+
+Start = Callable[[Integers], Loop]
+
+_FIRST_WINDOW = 128
+_SOLVED, _FAILED = 1, 2  # the low bits of a step's code; the action is above them
+
+
+@dataclass(frozen=True)
+class Orbit:
+    """A cycle in which every episode is solved.
+
+    `state` and the environment's snapshot, `context`, are those at the start of an episode. `path`
+    has that position and the one after each step. `centroid` is the mean state, `closure_error` an
+    L2 distance, and `margin` the least lead of a chosen action's logit.
+    """
+
+    level: int
+    drive: Drive
+    context: Integers
+    path: Integers
+    episode_lengths: Integers
+    state: Floats
+    centroid: Floats
+    closure_error: float
+    margin: float
+
+    def same_as(self, other: "Orbit | None") -> bool:
+        """Whether both take one path, and their centroids are within `SAME_ORBIT`."""
+        return (
+            other is not None
+            and sorted(self.path[1:].tolist()) == sorted(other.path[1:].tolist())
+            and bool(np.mean((self.centroid - other.centroid) ** 2) < SAME_ORBIT**2)
+        )
+
+
+def resumed(start: Start, levels: Integers, state: Tensor | Floats, context: Integers) -> Loop:
+    loop = start(levels)
+    loop.state.copy_(torch.as_tensor(state))
+    loop.env.restore(context)
+    return loop
+
+
+def on_orbits(start: Start, orbits: list[Orbit]) -> Loop:
+    """A loop with one trial at the start of each orbit."""
+    states, contexts = np.stack([o.state for o in orbits]), np.stack([o.context for o in orbits])
+    return resumed(start, np.array([orbit.level for orbit in orbits]), states, contexts)
+
+
+def find_orbits(
+    start: Start,
+    levels: Integers,
+    loop: Loop | None = None,
+    *,
+    tolerance: float,
+    max_steps: int,
+    max_period: int,
+) -> list[Orbit | None]:
+    """Where each trial of `loop` ends up; by default, of a fresh one on `levels`.
+
+    A trial plays until its actions repeat. Its observations then drive it in open loop, where it
+    can be accelerated. If an action changes on the way, it goes back to play from that state.
+    """
+    loop = loop or start(levels)
+    found: list[Orbit | None] = [None] * len(levels)
+    rows = np.arange(len(levels))
+    for window in _windows(max_period):
+        codes = _play(loop, window)
+        period = _action_periods(codes, max_period)
+        # A trial that fails twice, and solves nothing, is given up.
+        ended = ((codes & _FAILED > 0).sum(1) > 1) & ~(codes & _SOLVED).any(1)
+        if laps := _record(loop, period):
+            tried = list(laps)
+            settled = settle(
+                Driver(loop.agent.policy, [laps[i][0] for i in tried]),
+                loop.state[tried],
+                np.arange(len(tried)),
+                tolerance=tolerance,
+                max_steps=max_steps,
+                until_wrong=True,
+            )
+            loop.state[tried] = settled.state.to(loop.state)
+            state, error, centroid, margin, wrong, _ = (v.numpy(force=True) for v in settled)
+            ended[tried] |= wrong == 0  # it has closed, or more time would not close it
+            for k in np.flatnonzero((error <= tolerance) & (wrong == 0)):
+                row = rows[tried[k]]
+                vectors = state[k].astype(np.float32), centroid[k].astype(np.float32)
+                found[row] = Orbit(
+                    int(levels[row]), *laps[tried[k]], *vectors, float(error[k]), float(margin[k])
+                )
+        going = np.flatnonzero(~ended)
+        if not len(rows := rows[going]):
+            break
+        loop = resumed(start, levels[rows], loop.state[going], loop.env.snapshot()[going])
+    return found
+
+
+def _windows(max_period: int) -> list[int]:
+    """Short windows come several times, since an action may change more than once."""
+    windows = [_FIRST_WINDOW, *[2 * _FIRST_WINDOW] * 3, *[4 * _FIRST_WINDOW] * 2]
+    while windows[-1] < 4 * max_period:
+        windows.append(2 * windows[-1])
+    return windows
+
+
+def _play(loop: Loop, steps: int) -> NDArray[np.int32]:
+    """A code for each trial and step, of its action and of how it ended an episode."""
+    actions, ended, solved = np.empty((3, steps, len(loop.state)), np.int32)
+    loop.active = np.ones(len(loop.state), bool)
+    for t in range(steps):
+        _, actions[t], _, ended[t], solved[t] = loop.step()
+    return np.ascontiguousarray((4 * actions + _SOLVED * solved + _FAILED * (ended > solved)).T)
+
+
+@njit(cache=True, nogil=True)
+def _action_periods(codes: NDArray[np.int32], max_period: int) -> Integers:
+    """The least period of each row's second half, if it fits twice and only solves; else 0."""
+    length = codes.shape[1]
+    periods = np.zeros(len(codes), np.int64)
+    for row, code in enumerate(codes):
+        tail = code[length // 2 :]
+        if (tail & _FAILED).any() or not (tail & _SOLVED).any():
+            continue
+        for period in range(1, min(length // 4, max_period) + 1):
+            t = period
+            while t < len(tail) and tail[t] == tail[t - period]:
+                t += 1
+            if t == len(tail):
+                periods[row] = period
+                break
+    return periods
+
+
+def _record(loop: Loop, period: Integers) -> dict[int, tuple[Drive, Integers, Integers, Integers]]:
+    """Play on to an episode's start, and record one period of each trial that then repeats."""
+    env, waiting = loop.env, period > 0
+    for _ in range(period.max()):
+        loop.active = waiting
+        waiting = waiting & ~loop.step().ended
+    context, rows = env.snapshot(), np.flatnonzero((period > 0) & ~waiting)
+    # Trials lie end to end, so that one long period doesn't pad all the others.
+    period = period[rows]
+    first, total = np.cumsum(period) - period, int(period.sum())
+    seen = np.empty((total, env.observation_size), np.float32)
+    actions, origin = np.empty(total, np.int64), env.position()
+    places = np.empty((total, origin.shape[1]), origin.dtype)
+    ended: Flags = np.empty(total, bool)
+    failed = np.zeros(len(waiting), bool)
+    for t in range(period.max(initial=0)):
+        moving, at = rows[t < period], first[t < period] + t
+        loop.active = np.zeros(len(waiting), bool)
+        loop.active[moving] = True
+        seen[at] = env.observation[moving]
+        step = loop.step()
+        actions[at], ended[at] = step.actions[moving], step.solved[moving]
+        places[at] = env.last_position()[moving]
+        failed |= step.ended > step.solved
+
+    repeats = (env.snapshot() == context).all(1) & ~failed
+    laps = {}
+    for row, begin, length in zip(rows, first, period, strict=True):
+        lap = slice(begin, begin + length)
+        if repeats[row]:
+            path = np.concatenate([origin[row : row + 1], places[lap]])
+            lengths = np.diff(np.flatnonzero(ended[lap]), prepend=-1)
+            laps[int(row)] = Drive(seen[lap], actions[lap]), context[row], path, lengths
+    return laps

@@ -1,0 +1,81 @@
+"""Finite-time Lyapunov indicators (the limit-cycle paper's Equation 3), from pairs of rollouts."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from rayexp.analysis.systems import Driven, StepFunction, System, checked_start
+from rayexp.custom_models.loop import Integers
+
+
+class Pairs(NamedTuple):
+    """For each pair: its mean log growth over `steps` steps, and how often its contexts parted."""
+
+    exponent: NDArray[np.float64]
+    steps: Integers
+    parted: Integers
+
+
+def paired_exponents(system: System, steps: int, random: np.random.Generator) -> Pairs:
+    """Follow a `system` whose second half of rows are copies of its first, and shadow those.
+
+    The paper lets a pair run freely, and it soon merges to the last bit. Here the shadow is put
+    back at a fixed distance after each step, and the sum is divided by its number of terms. A step
+    that clears or overflows the state, or in which the shadow acts differently, is left out.
+    """
+    count, eps = len(system.state) // 2, torch.finfo(system.state.dtype).eps
+    fresh = torch.from_numpy(random.standard_normal(system.state[:count].shape)).to(system.state)
+    direction, everyone = fresh, np.ones(2 * count, bool)
+    total, (counted, parted) = np.zeros(count), np.zeros((2, count), np.int64)
+    for _ in range(steps):
+        nominal, context = system.state[:count], system.context[:count]
+        scale = nominal.abs().amax(1, keepdim=True).clamp_min(1)
+        shadow = nominal + eps**0.5 * scale * direction / direction.abs().amax(1, keepdim=True)
+        before = ((shadow - nominal) / scale).norm(dim=1)
+        system.restore(torch.cat([nominal, shadow]), np.concatenate([context, context]))
+        system.step(everyone)
+
+        nominal, shadow = system.state.split(count)
+        direction = (shadow - nominal) / scale
+        after = direction.norm(dim=1)
+        together = (system.context[:count] == system.context[count:]).all(1)
+        cleared = ~system.state.any(1).view(2, count).any(0)
+        usable = together & (after.isfinite() & ~cleared).numpy(force=True)
+        total += np.where(usable, (after.clamp_min(eps) / before).log().numpy(force=True), 0)
+        counted += usable
+        parted += ~together
+        lost = torch.from_numpy(~usable).to(after.device) | (after == 0)
+        direction = torch.where(lost[:, None], fresh, direction)
+    return Pairs(np.where(counted, total / counted.clip(1), -np.inf), counted, parted)
+
+
+@torch.no_grad()
+def lyapunov_exponent(
+    step: StepFunction,
+    state: Tensor | ArrayLike,
+    inputs: Tensor | ArrayLike | None = None,
+    steps: int = 1000,
+) -> float:
+    """The largest Lyapunov exponent of `step(state, input)`, per step, over `steps` from `state`.
+
+    The arguments are those of `find_cycle`. The state is taken to double precision if `step`
+    accepts that, since in single precision a chaotic orbit soon rounds onto a periodic one.
+    """
+    start, drive = checked_start(state, inputs)
+    if steps < 1:
+        raise ValueError(f"steps must be at least 1, not {steps}.")
+
+    def first_step(state: Tensor) -> Tensor:
+        return step(state.clone(), None if drive is None else drive[:1])
+
+    with suppress(RuntimeError):
+        if first_step(start.double()).dtype == torch.float64:
+            start = start.double()
+    if not first_step(start).isfinite().all():
+        raise ValueError("step gives NaN or infinity from this state.")
+    pair = Driven(step, start.repeat(2, 1), drive)
+    return float(paired_exponents(pair, steps, np.random.default_rng(0)).exponent[0])

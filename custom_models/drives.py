@@ -1,0 +1,125 @@
+"""A policy in open loop: recorded observations repeat, whatever it chooses."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, pad
+
+from rayexp.custom_models.cores import CellCore
+from rayexp.custom_models.kernels import matmul
+from rayexp.custom_models.kernels.drive import drive_kernel
+from rayexp.custom_models.loop import Floats, Integers
+from rayexp.custom_models.policy import Policy
+
+
+@dataclass(frozen=True)
+class Drive:
+    """One period: `observations[t]` goes in, and `actions[t]` is what the agent then chose."""
+
+    observations: Floats
+    actions: Integers
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+
+class Trip(NamedTuple):
+    """For each row, after one period.
+
+    `kept` is the share of each state value that survives it by the direct path, through the gates.
+    `margin` is the least lead of the recorded action's logit, and `wrong` counts steps with none.
+    """
+
+    state: Tensor
+    kept: Tensor
+    centroid: Tensor
+    margin: Tensor
+    wrong: Tensor
+
+
+class Driver:
+    """Takes states round any of `drives`. Each distinct observation is encoded once."""
+
+    def __init__(self, policy: Policy, drives: Sequence[Drive]) -> None:
+        self.policy = policy = deepcopy(policy).requires_grad_(False)
+        self._drives = drives
+        self.periods = np.array([len(drive) for drive in drives])
+        self._first = np.cumsum(self.periods) - self.periods
+        self._actions = np.concatenate([drive.actions for drive in drives]).astype(np.int64)
+        seen = np.concatenate([drive.observations for drive in drives])
+        keys = seen.view(np.dtype((np.void, seen[0].nbytes))).ravel()
+        _, distinct, self._frames = np.unique(keys, return_index=True, return_inverse=True)
+        self._inputs = policy.encoder(torch.from_numpy(seen[distinct]).to(policy.head.weight))
+        self._kernel = None
+        if isinstance(core := policy.core, CellCore) and core.compiles:
+            self._kernel, choices = drive_kernel(core.name), policy.action_count
+            projected = linear(self._inputs, core.weight_ih, core.bias_ih)
+            self._weights = (
+                matmul.pad(pad(projected, (0, matmul.PANEL))),
+                matmul.pack(core.weight_hh),
+                matmul.pad(core.bias_hh),
+                policy.head.weight[:choices].contiguous().numpy(),
+                policy.head.bias[:choices].contiguous().numpy(),
+            )
+
+    @cached_property
+    def precise(self) -> "Driver":
+        """The same in double precision."""
+        return Driver(deepcopy(self.policy).double(), self._drives)
+
+    def trip(self, state: Tensor, drive: Integers, periods: int = 1) -> Trip:
+        """Take each row of `state` round its `drive`, `periods` times, and measure the last."""
+        state = state.to(self._inputs)
+        order = np.argsort(-self.periods[drive], kind="stable")
+        in_order = bool((np.diff(order) == 1).all())
+        first, period = self._first[drive[order]], self.periods[drive[order]]
+        trip = Trip(
+            state=state.clone() if in_order else state[order],
+            kept=torch.ones_like(state),
+            centroid=torch.zeros_like(state),
+            margin=state.new_full([len(state)], torch.inf),
+            wrong=state.new_zeros(len(state), dtype=torch.int64),
+        )
+        if self._kernel:
+            moved, *measures = (tensor.numpy() for tensor in trip)
+            steps = first, period, periods, self._frames, self._actions
+            self._kernel(moved, *steps, *self._weights, *measures)
+        else:
+            self._torch_trips(trip, first, period, periods)
+        trip.centroid.div_(torch.from_numpy(period).to(state)[:, None])
+        return trip if in_order else Trip(*(tensor[np.argsort(order)] for tensor in trip))
+
+    def inputs(self, drive: int) -> Tensor:
+        """What the core reads, `[period, features]`."""
+        return self._inputs[self._frames[self._first[drive] :][: self.periods[drive]]]
+
+    def unroll(self, state: Tensor, drive: int) -> Tensor:
+        """From one `state`, the `[period, size]` states that receive each input."""
+        states = [state[None].to(self._inputs)]
+        for inputs in self.inputs(drive)[:-1]:
+            states.append(self.policy.core(states[-1], inputs[None])[1])
+        return torch.cat(states)
+
+    def _torch_trips(self, trip: Trip, first: Integers, period: Integers, periods: int) -> None:
+        core, choices = self.policy.core, self.policy.action_count
+        for step in range(periods * period.max(initial=0)):
+            lap, t = divmod(step, period[0])
+            rows = slice(np.count_nonzero(period > t))
+            state, inputs = trip.state[rows], self._inputs[self._frames[first[rows] + t]]
+            if lap < periods - 1:
+                trip.state[rows] = core(state, inputs)[1]
+                continue
+            trip.kept[rows] *= core.kept(state, inputs)
+            output, trip.state[rows] = core(state, inputs)
+            trip.centroid[rows] += trip.state[rows]
+            logits = self.policy.head(output)[:, :choices]
+            action = torch.from_numpy(self._actions[first[rows] + t, None]).to(state.device)
+            lead = logits.gather(1, action)[:, 0] - logits.scatter(1, action, -torch.inf).amax(1)
+            trip.margin[rows] = trip.margin[rows].minimum(lead)
+            trip.wrong[rows] += ~(lead > 0)

@@ -1,0 +1,130 @@
+"""The `stability` analysis: Lyapunov indicators, Floquet multipliers and each step's spectrum."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from rayexp.analysis.harvest import Orbit, resumed
+from rayexp.analysis.lyapunov import Pairs, paired_exponents
+from rayexp.analysis.spectra import multipliers, step_spectra
+from rayexp.analysis.systems import ClosedLoop
+from rayexp.analysis.verdicts import Claim
+from rayexp.custom_models.agent import Agent
+from rayexp.custom_models.drives import Driver
+from rayexp.custom_models.loop import Integers
+from rayexp.envs.levels import pick_levels
+from rayexp.studies.subject import Arrays, Study, Subject, joined, summarized
+
+_SPECTRUM_LEVELS, _SPECTRUM_STEPS = 32, 50
+_KEPT_VALUES = 128  # of a spectrum
+
+_CONVERGE = Claim("Nearby rollouts converge", "Mean FTLI per step", below=True)
+_CHAOTIC = Claim("Without training, they diverge", "Mean FTLI of the untrained network")
+_STABLE = Claim("The cycles are stable", "Mean leading Floquet multiplier", below=True)
+_CONTRACT = Claim(
+    "Every step of a cycle contracts", "Mean of a cycle's largest Re λ(J - I)", below=True
+)
+
+
+@dataclass(frozen=True)
+class StabilityStudy(Study):
+    """FTLIs are over all `levels`, and the rest over their validated `cycles`. None: no such."""
+
+    levels: int
+    median_ftli: float | None
+    untrained_median_ftli: float | None
+    contracting: float | None
+    untrained_contracting: float | None
+    parted: float
+    cycles: int
+    agreement: float | None
+    stable: float | None
+    median_multiplier: float | None
+    median_margin: float | None
+    smallest_margin: float | None
+    contracting_steps: float | None
+
+
+def study_stability(subject: Subject) -> StabilityStudy:
+    config = subject.config
+    count = config.stability.count(config)
+    detailed = set(pick_levels(config.split, _SPECTRUM_LEVELS, config.seed).tolist())
+
+    def play(agent: Agent, levels: Integers) -> list[Arrays]:
+        pairs = _pairs(subject, agent, levels)
+        orbits = subject.orbits(agent, levels)
+        plain = subject.starter(agent)(levels)
+        plain.run(config.orbits.audit_steps)
+        audited = zip(orbits, subject.orbits(agent, levels, plain), strict=True)
+        by_level = {
+            "level": levels,
+            "ftli": pairs.exponent,
+            "parted": pairs.parted > 0,
+            "untrained_ftli": _pairs(subject, Agent(subject.untrained()), levels).exponent,
+            "agrees": np.array([orbit.same_as(other) for orbit, other in audited if orbit], bool),
+        }
+        return [by_level, *(_spectra(agent, o, o.level in detailed) for o in orbits if o)]
+
+    parts = [part for tile in subject.tiles("Stability", count, play) for part in tile]
+    arrays = joined(parts)
+    if example := next((part for part in parts if "step_spectrum" in part), None):
+        arrays["step_spectrum"] = example["step_spectrum"]
+    ftli, untrained = (arrays[k][np.isfinite(arrays[k])] for k in ("ftli", "untrained_ftli"))
+    leading, margin, by_step, by_cycle = (
+        arrays.get(name, np.empty(0))
+        for name in ("multiplier", "margin", "largest_by_step", "largest_by_cycle")
+    )
+    return StabilityStudy(
+        levels=count,
+        median_ftli=summarized(np.median, ftli),
+        untrained_median_ftli=summarized(np.median, untrained),
+        contracting=summarized(np.mean, ftli < 0),
+        untrained_contracting=summarized(np.mean, untrained < 0),
+        parted=float(arrays["parted"].mean()),
+        cycles=len(leading),
+        agreement=summarized(np.mean, arrays["agrees"]),
+        stable=summarized(np.mean, leading < 1),
+        median_multiplier=summarized(np.median, leading),
+        median_margin=summarized(np.median, margin),
+        smallest_margin=summarized(np.min, margin),
+        contracting_steps=summarized(np.mean, by_step < 0),
+        verdicts=[
+            _CONVERGE.judge_means(ftli, {"neutral": 0}),
+            _CHAOTIC.judge_means(untrained, {"neutral": 0}),
+            _STABLE.judge_means(leading, {"neutral": 1}),
+            _CONTRACT.judge_means(by_cycle, {"neutral": 0}),
+        ],
+        arrays=arrays,
+    )
+
+
+def _pairs(subject: Subject, agent: Agent, levels: Integers) -> Pairs:
+    """Warm up, and then follow pairs for as long again, in double precision."""
+    steps, warm = subject.config.stability.steps, subject.starter(agent)(levels)
+    warm.run(steps)
+    start = subject.starter(Agent(deepcopy(agent.policy).double()))
+    context = np.tile(warm.env.snapshot(), (2, 1))
+    loop = resumed(start, np.tile(levels, 2), warm.state.repeat(2, 1), context)
+    return paired_exponents(ClosedLoop(loop), steps, subject.random(int(levels[0])))
+
+
+def _spectra(agent: Agent, orbit: Orbit, each_step: bool) -> Arrays:
+    driver = Driver(agent.policy, [orbit.drive])
+    core, inputs = driver.policy.core, driver.inputs(0)
+    states = driver.unroll(torch.from_numpy(orbit.state), 0)
+    found = multipliers(core, states, inputs)[:_KEPT_VALUES]
+    arrays = {
+        "cycle_level": np.array([orbit.level]),
+        "period": np.array([len(orbit.drive)]),
+        "multiplier": np.abs(found[:1]),
+        "multipliers": found[None].astype(np.complex64),
+        "margin": np.array([orbit.margin]),
+    }
+    if each_step:
+        spectra = step_spectra(core, states[:_SPECTRUM_STEPS], inputs[:_SPECTRUM_STEPS])
+        arrays["step_spectrum"] = spectra[:, :_KEPT_VALUES]
+        arrays["largest_by_step"] = spectra[:, 0]
+        arrays["largest_by_cycle"] = spectra[:, 0].max(keepdims=True)
+    return arrays

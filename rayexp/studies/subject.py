@@ -1,0 +1,101 @@
+"""What every analysis starts from, and the form of what it gives back."""
+
+from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rayexp.analysis.harvest import Orbit, Start, find_orbits
+from rayexp.analysis.verdicts import Verdict
+from rayexp.config import AnalyzeConfig
+from rayexp.custom_models.agent import Agent
+from rayexp.custom_models.loop import Integers, Loop
+from rayexp.policies import RunPolicy, make_env, untrained_policy
+from rayexp.progress import progress
+from rayexp.studies.tiles import each_tile
+
+Arrays = dict[str, NDArray[Any]]
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """An analysis's result. `arrays` are the measurements behind its figures."""
+
+    verdicts: list[Verdict]
+    arrays: dict[str, Any] = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A policy, with the settings of its analyses. It is small, and is sent to workers."""
+
+    policy: RunPolicy
+    config: AnalyzeConfig
+
+    def trained(self) -> RunPolicy:
+        return deepcopy(self.policy).requires_grad_(False).to(self.config.device)
+
+    def untrained(self) -> RunPolicy:
+        control = untrained_policy(self.policy.config, self.config.untrained_scale)
+        return control.to(self.config.device)
+
+    def starter(self, agent: Agent) -> Start:
+        """A function that begins fresh trials of `agent` on the levels given."""
+
+        def start(levels: Integers) -> Loop:
+            env = make_env(self.config.env)
+            return Loop(agent, env, levels, forget_failures=self.policy.forgets_failures)
+
+        return start
+
+    @property
+    def closing(self) -> dict[str, Any]:
+        """The keywords of `settle`."""
+        return self.config.orbits.model_dump(exclude={"audit_steps"})
+
+    def orbits(
+        self, agent: Agent, levels: Integers, loop: Loop | None = None
+    ) -> list[Orbit | None]:
+        limit = self.config.cycles.max_period
+        return find_orbits(self.starter(agent), levels, loop, max_period=limit, **self.closing)
+
+    def random(self, *purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.config.seed, *purpose])
+
+    def tiles(
+        self, title: str, count: int, play: Callable[[Agent, Integers], Result]
+    ) -> list[Result]:
+        """`play(agent, levels)` for each tile of the first `count` levels, showing progress."""
+        results, done = [], 0
+        with progress(title, "levels") as show:
+            show(0, 0, "")
+            for size, result in each_tile(self.policy, self.config, partial(_sized, play), count):
+                results.append(result)
+                done += size
+                show(done / count, done, "")
+        return results
+
+
+def _sized(
+    play: Callable[[Agent, Integers], Result], agent: Agent, levels: Integers
+) -> tuple[int, Result]:
+    return len(levels), play(agent, levels)
+
+
+def joined(parts: Iterable[Mapping[str, Any]]) -> Arrays:
+    """Each name's arrays, end to end."""
+    lists: dict[str, list[Any]] = {}
+    for part in parts:
+        for name, values in part.items():
+            lists.setdefault(name, []).append(values)
+    return {name: np.concatenate(values) for name, values in lists.items()}
+
+
+def summarized(statistic: Callable[[Any], Any], values: NDArray[Any]) -> float | None:
+    """None if there are no values."""
+    return float(statistic(values)) if values.size else None
