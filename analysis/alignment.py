@@ -25,7 +25,7 @@ class Alignment:
 
     `held_out` is fitted on three quarters of the groups and measured on the rest. `in_sample` is
     the paper's figure: fitted and measured on all rows. `p_values` compare each held-out mode with
-    the best mode of each permutation, so they allow for the number of modes.
+    the best mode of each permutation, and none is below that of an earlier mode.
     """
 
     held_out: Matrix
@@ -97,7 +97,7 @@ class HeldOut:
         found = pearson(n, u.sum(0), shuffled[0], uu, shuffled[1], shuffled[2])
         # The first is unshuffled, and counts itself.
         best = found.max(1, initial=-1)
-        return found[1:], (best[:, None] >= found[0] - 1e-12).mean(0)
+        return found[1:], np.maximum.accumulate((best[:, None] >= found[0] - 1e-12).mean(0))
 
 
 def align(

@@ -1,5 +1,6 @@
 """Runs independent shards of work on Ray Data, and streams their results back as they finish."""
 
+import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ def on_ray_data(
     Results come back through Ray, so the workers need no shared disk.
     """
     resources = ray.cluster_resources()
+    workers = workers and min(workers, len(shards))
     at_once = workers or int(resources["CPU"])
     options: dict[str, Any] = {"num_cpus": 1, "compute": TaskPoolStrategy(size=workers)}
     if gpu:
@@ -31,8 +33,15 @@ def on_ray_data(
     # Reserving CPUs for later stages, of which there are none, would leave a third of them idle.
     context.op_resource_reservation_enabled = False
     context.enable_progress_bars = context.print_on_execution_start = False
-    for block in dataset.map(run, **options).iter_batches(
-        batch_size=None, batch_format="pyarrow", prefetch_batches=0
-    ):
-        for row in block.to_pylist():
-            yield range(row["start"], row["stop"]), row["result"]
+    log = logging.getLogger("ray.data")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        results = dataset.map(run, **options)
+        for block in results.iter_batches(
+            batch_size=None, batch_format="pyarrow", prefetch_batches=0
+        ):
+            for row in block.to_pylist():
+                yield range(row["start"], row["stop"]), row["result"]
+    finally:
+        log.setLevel(level)

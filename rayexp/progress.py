@@ -25,7 +25,8 @@ def progress(title: str, unit: str) -> Iterator[Callable[[float, float, str], No
         first = first or (now, share, units)
         if (elapsed := now - first[0]) > 0 and share > first[1]:
             left = timedelta(seconds=round(elapsed * max(1 - share, 0) / (share - first[1])))
-            note = f"{(units - first[2]) / elapsed:,.0f} {unit}/s, {left} left  {note}"
+            rate = (units - first[2]) / elapsed
+            note = f"{rate:,.{0 if rate >= 10 else 2}f} {unit}/s, {left} left  {note}"
         bar.update(task, completed=share, description=note)
         if not console.is_terminal and (now - logged >= LOG_SECONDS or share >= 1):
             console.out(f"{title} {min(share, 1):4.0%}  {note}", highlight=False)

@@ -14,6 +14,20 @@ SMALL = {
         "ppo.epochs": 2,
     },
 }
+SMALL_ANALYSES = {
+    "workers": 0,
+    "cycles.max_steps": 300,
+    "cycles.max_period": 128,
+    "orbits.max_steps": 2000,
+    "orbits.audit_steps": 200,
+    "stability.steps": 100,
+    "perturbation.steps": 200,
+    "probe.states": 20,
+    "alignment.cycles": 20,
+    "alignment.rsa_samples": 100,
+    "injection.steps": 100,
+    "emergence.checkpoints": 2,
+}
 
 
 def arguments(settings):

@@ -55,6 +55,11 @@ def test_the_saved_config_repeats_the_run_and_resume_finds_the_newest(run):
     assert (run.iterations, again.iterations) == (2, 3)
 
 
+def test_a_run_folder_doesnt_hide_the_preset_of_its_name():
+    first = rayexp.train("maze-es-gru", QUICK, out="maze-es-gru")
+    assert rayexp.train("maze-es-gru", QUICK) != first
+
+
 def test_a_write_that_fails_leaves_the_folder_as_it_was(run):
     before = contents(run)
     with pytest.raises(OSError, match="full"), run.writing("checkpoints/000003") as folder:
@@ -81,7 +86,7 @@ def test_a_newer_format_is_refused(run):
 
 def test_mlflow_mirrors_a_run_across_a_resume_and_an_analysis(run):
     rayexp.train(run, {"stop.iterations": 4}, resume=True)
-    study = rayexp.analyze(run, overrides=FEW)["cycles"]
+    study = rayexp.analyze(run, overrides=FEW, only="cycles")["cycles"]
     client, (found,) = tracked()
     assert found.info.status == "FINISHED"
     assert found.data.params["model.hidden_size"] == "16"
@@ -121,10 +126,12 @@ def test_the_report_stands_alone_and_keeps_names_as_text():
     name = "<b>it's.yaml"
     Path(name).write_text("preset: maze-es-gru")
     run = rayexp.train(name, QUICK)
-    rayexp.analyze(run, overrides=FEW)
+    rayexp.analyze(run, overrides=FEW, only="cycles")
     page = (run.path / "report.html").read_text()
     assert "<b>" not in page
-    assert [link[:14] for link in re.findall(r'src="([^"]*)', page)] == ["data:image/png"] * 2
+    assert [link[:14] for link in re.findall(r'<img .*src="([^"]*)', page)] == [
+        "data:image/png"
+    ] * 2
     # Training on makes the analysis stale, so the report drops it.
     rayexp.train(run, {"stop.iterations": 3}, resume=True)
     assert "hasn't been analysed" in (run.path / "report.html").read_text()
@@ -133,10 +140,16 @@ def test_the_report_stands_alone_and_keeps_names_as_text():
 def test_analysing_a_bundled_agent_writes_a_copy_whatever_the_workers():
     before = contents(Run.open("maze-es-gru"))
     settings = FEW | {"levels": 70}
-    first = rayexp.analyze("maze-es-gru", overrides=settings | {"workers": 0}, out="copy")
-    assert first == rayexp.analyze("maze-es-gru", overrides=settings | {"workers": 2})
+    first = rayexp.analyze(
+        "maze-es-gru", overrides=settings | {"workers": 0}, only="cycles", out="copy"
+    )
+    assert first == rayexp.analyze(
+        "maze-es-gru", overrides=settings | {"workers": 2}, only="cycles"
+    )
     written = Path("copy/results/cycles.csv").stat().st_mtime_ns
-    assert first == rayexp.analyze("maze-es-gru", overrides=settings, out="copy", resume=True)
+    assert first == rayexp.analyze(
+        "maze-es-gru", overrides=settings, only="cycles", out="copy", resume=True
+    )
     assert Path("copy/results/cycles.csv").stat().st_mtime_ns == written
     assert len(list(Path("runs").glob("maze-es-gru-*/report.html"))) == 1
     assert contents(Run.open("maze-es-gru")) == before
@@ -148,7 +161,7 @@ def test_a_policy_in_memory_is_measured_as_it_is_on_the_maze_given():
     assert small == rayexp.evaluate(policy, rayexp.Maze(size=5)) != rayexp.evaluate(policy)
     assert small == rayexp.evaluate(policy, gymnasium.make("rayexp/Maze-v0", size=5))
     policy.head.weight.data.zero_()
-    assert rayexp.analyze(policy, overrides=FEW)["cycles"].solves < 0.3
+    assert rayexp.analyze(policy, overrides=FEW, only="cycles")["cycles"].solves < 0.3
     assert not list(Path().iterdir())
 
 

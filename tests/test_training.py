@@ -3,7 +3,7 @@ import torch
 
 import rayexp
 from rayexp.policies import RunPolicy
-from tests.support import SMALL, same_weights
+from tests.support import SMALL, SMALL_ANALYSES, same_weights
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -38,8 +38,16 @@ def test_every_core_trains_and_is_analysed(method, core):
     ):
         assert after.isfinite().all()
         assert not torch.equal(before, after)
-    study = rayexp.analyze(policy, overrides={"levels": 4, "cycles.max_steps": 300})["cycles"]
-    assert study.fixed_point + study.cycle + study.not_converged == 1
+    # On a small, open maze, even an agent that walks straight has some cycles that solve.
+    settings = SMALL_ANALYSES | {"levels": 24, "env.size": 3, "env.timeout": 8}
+    found = rayexp.analyze(policy, overrides=settings, only=None if method == "es" else "cycles")
+    study = found["cycles"]
+    assert study.fixed_point + study.cycle + study.not_converged == pytest.approx(1)
+    if method == "es":
+        assert found["stability"].stable == 1
+        assert found["probe"].trained.valid > 0.9
+        assert found["probe"].unique_by_construction == (core == "mamba")
+        assert found["perturbation"].hidden.returned > 0.5
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ class Landscape:
 
 @dataclass(frozen=True)
 class ProbeStudy(Study):
-    """`states` are shared among the `levels` that had a validated cycle to take a drive from."""
+    """`states` are shared among the first `levels` levels with a validated cycle to replay."""
 
     states: int
     levels: int
@@ -64,8 +64,9 @@ class Tile(NamedTuple):
 
 def study_probe(subject: Subject, files: ShardFiles) -> ProbeStudy:
     config = subject.config
-    found = subject.tiles("Probe drives", config.probe.count(config), subject.orbits)
-    orbits = [orbit for tile in found for orbit in tile if orbit][: config.probe.states]
+    drives = min(config.probe.count(config), config.probe.states)
+    found = subject.tiles("Probe drives", 2 * drives + 8, subject.orbits)
+    orbits = [orbit for tile in found for orbit in tile if orbit][:drives]
     tiles = plan(orbits, config.probe.states, subject.policy.core.state_size)
     work = partial(_probe_tile, subject, orbits)
     paths = files.fill("probe", settings_of("probe", subject), len(tiles), work)
