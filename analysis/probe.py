@@ -80,7 +80,7 @@ def audit(
     driver: Driver, states: Tensor, found: Probed, steps: int, *, tolerance: float, max_steps: int
 ) -> list[bool]:
     """Whether `states`, the first rows of `found`, end alike after `steps` plain steps."""
-    drive = np.zeros(len(states), np.int64)
+    driver, drive = driver.exact, np.zeros(len(states), np.int64)
     if not driver.policy.core.linear:
         states = driver.trip(states, drive, -(-steps // driver.periods[0])).state
     plain = probe(driver, states, tolerance=tolerance, max_steps=max_steps)

@@ -22,7 +22,6 @@ _PLAIN_PERIODS = 4  # the fast units choose their basin unaided
 _LONGEST_JUMP = 0.1  # root mean square over the units, before relaxation
 _PATIENCE = 6  # plain periods that tell a change of action from a jump's brief upset
 _SHORTEST_PERIOD = 10  # a period counts as this many steps at least, for its fixed costs
-_ROUNDING = 4  # units in the last place
 
 
 class Settled(NamedTuple):
@@ -74,8 +73,10 @@ def settle(
     """Drive each row until it closes to half of `tolerance`, or for about `max_steps`.
 
     With `until_wrong`, a row also stops once it keeps choosing other actions than its drive's.
-    Rows that single precision can't close are finished in double.
+    What 16-bit products close is confirmed in single precision, and what either can't close is
+    finished in the next.
     """
+    state = state.to(driver.policy.head.weight)
     count, size = state.shape
     result = Settled(*(_blank(state, *shape) for shape in ([size], [], [size], [], [], [])))
     rows = torch.arange(count, device=state.device)
@@ -83,6 +84,7 @@ def settle(
     period = torch.from_numpy(driver.periods[drive]).to(state.device)
     ones, eps = state.new_ones(count, 1), torch.finfo(state.dtype).eps
     clocks = _Clocks(ones, 0.2 * ones, torch.zeros_like(state))
+    rough = driver.exact is not driver
     # Gains would amplify rounding, so a change too small to matter gets none.
     negligible = tolerance / 8 / size**0.5
 
@@ -95,8 +97,9 @@ def settle(
         spent = periods * period[rows].clamp_min(_SHORTEST_PERIOD) >= max_steps
         done |= spent & (periods > _PLAIN_PERIODS + 1)
         if state.dtype == torch.float32:
-            rounding = ~done & (error < _ROUNDING * eps * _norm(state)[:, 0])
-            stalled[rows], done = rounding, done | rounding
+            rounding = ~done & (error < driver.rounding(state))
+            stalled[rows] = rounding | (rough & ~spent)
+            done |= rounding
         if done.any():
             measured = state, error, *trip[2:], periods * period[rows]
             for whole, part in zip(result, measured, strict=True):
@@ -114,8 +117,8 @@ def settle(
 
     if stalled.any():
         finer = settle(
-            driver.precise,
-            result.state[stalled],
+            driver.exact if rough else driver.precise,
+            result.state[stalled].float(),
             drive[stalled.numpy(force=True)],
             tolerance=tolerance,
             max_steps=max_steps,

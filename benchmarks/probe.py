@@ -30,11 +30,15 @@ def random_states(count, seed=0):
     return np.random.default_rng(seed).standard_normal((count, 128), np.float32)
 
 
-def contender(drive, library, **setup):
+def driver_of(policy, orbit):
+    return Driver(policy, [orbit.drive], torch.from_numpy(orbit.state))
+
+
+def contender(orbit, library, **setup):
     """`advance(states, periods)`, compiled."""
     policy = rayexp.load_policy("maze-ppo-gru").requires_grad_(False)
     if library == "rayexp":
-        driver = Driver(policy, [drive])
+        driver = driver_of(policy, orbit)
 
         def advance(states, periods):
             def work(tile):
@@ -44,26 +48,28 @@ def contender(drive, library, **setup):
     else:
         from benchmarks import probe_peers
 
-        advance = getattr(probe_peers, f"with_{library}")(policy.core, drive.observations, **setup)
+        advance = getattr(probe_peers, f"with_{library}")(
+            policy.core, orbit.drive.observations, **setup
+        )
     advance(random_states(_TRIAL_STATES), 1)
     return lambda states, periods: np.asarray(advance(states, periods))
 
 
-def stepping(drive, count, **setup):
-    advance, states = contender(drive, **setup), random_states(count)
+def stepping(orbit, count, **setup):
+    advance, states = contender(orbit, **setup), random_states(count)
     began = time.perf_counter()
-    ends = advance(states, STEPS // len(drive))
+    ends = advance(states, STEPS // len(orbit.drive))
     return count * STEPS / (time.perf_counter() - began), ends[:_TRIAL_STATES]
 
 
-def iterated(drives, **setup):
+def iterated(orbits, **setup):
     """Plain iteration, which drops each state once it has closed."""
     seconds, ends = 0, []
-    for seed, drive in enumerate(drives):
-        advance, states = contender(drive, **setup), random_states(MAZE_STATES, seed)
+    for seed, orbit in enumerate(orbits):
+        advance, states = contender(orbit, **setup), random_states(MAZE_STATES, seed)
         rows, began = np.arange(MAZE_STATES), time.perf_counter()
         for _ in range(_MOST_STEPS // _CHECK_STEPS):
-            before = advance(states[rows], _CHECK_STEPS // len(drive) + 1)
+            before = advance(states[rows], _CHECK_STEPS // len(orbit.drive) + 1)
             states[rows] = advance(before, 1)
             rows = rows[np.linalg.norm(states[rows] - before, axis=1) > TOLERANCE]
             if not len(rows):
@@ -73,17 +79,17 @@ def iterated(drives, **setup):
     return MAZES * MAZE_STATES / seconds, ends
 
 
-def probed(drives, starts):
+def probed(orbits, starts):
     """The product's probe, with the work that tells the orbits apart."""
     policy = rayexp.load_policy("maze-ppo-gru")
     closing = Subject(policy, AnalyzeConfig()).closing
 
     def work(job):
-        return probe(Driver(policy, [job[0]]), torch.from_numpy(job[1]), **closing)
+        return probe(driver_of(policy, job[0]), torch.from_numpy(job[1]), **closing)
 
-    work((drives[0], starts[0][:2]))
+    work((orbits[0], starts[0][:2]))
     began = time.perf_counter()
-    found = list(on_threads(work, zip(drives, starts, strict=True), None))
+    found = list(on_threads(work, zip(orbits, starts, strict=True), None))
     rate = MAZES * MAZE_STATES / (time.perf_counter() - began)
     return rate, [(f.error, f.orbit, f.orbits.state.numpy()) for f in found]
 
@@ -106,23 +112,23 @@ def basins(ours, plain):
 def run():
     policy = rayexp.load_policy("maze-ppo-gru")
     found = Subject(policy, AnalyzeConfig()).orbits(Agent(policy), pick_levels("test", 128, 0))
-    drives = [orbit.drive for orbit in found if orbit]
-    drive, drives = next(d for d in drives if len(d) == PERIOD), drives[:MAZES]
+    orbits = [orbit for orbit in found if orbit]
+    orbit, orbits = next(o for o in orbits if len(o.drive) == PERIOD), orbits[:MAZES]
 
-    trials = [(alone(stepping, drive, _TRIAL_STATES, **setup)[0], setup) for setup in _SETUPS]
+    trials = [(alone(stepping, orbit, _TRIAL_STATES, **setup)[0], setup) for setup in _SETUPS]
     best = {setup["library"]: setup for _, setup in sorted(trials, key=lambda trial: trial[0])}
-    rate, ends = alone(stepping, drive, STATES, library="rayexp")
+    rate, ends = alone(stepping, orbit, STATES, library="rayexp")
     peers, difference = {}, 0
     for library, setup in best.items():
-        peers[library], theirs = alone(stepping, drive, STATES, **setup)
+        peers[library], theirs = alone(stepping, orbit, STATES, **setup)
         difference = max(difference, float(np.median(np.abs(theirs - ends).max(1))))
     steps = {"headline": True, "unit": "steps/s", "rayexp": rate, "peers": peers}
 
     fastest = max(peers, key=peers.get)
-    rate, ours = alone(probed, drives, [random_states(MAZE_STATES, k) for k in range(MAZES)])
-    plain_rate, plain_ends = alone(iterated, drives, **best[fastest])
+    rate, ours = alone(probed, orbits, [random_states(MAZE_STATES, k) for k in range(MAZES)])
+    plain_rate, plain_ends = alone(iterated, orbits, **best[fastest])
     # Closed states are grouped into orbits in the same way for both.
-    mazes = list(map(basins, ours, alone(probed, drives, plain_ends)[1]))
+    mazes = list(map(basins, ours, alone(probed, orbits, plain_ends)[1]))
     shares = np.concatenate([[maze["rayexp"], maze["plain"]] for maze in mazes], 1)
     closure = {
         "headline": False,

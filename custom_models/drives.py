@@ -1,10 +1,10 @@
 """A policy in open loop: recorded observations repeat, whatever it chooses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,9 +13,12 @@ from torch.nn.functional import linear, pad
 
 from rayexp.custom_models.cores import CellCore
 from rayexp.custom_models.kernels import matmul
-from rayexp.custom_models.kernels.drive import drive_kernel
+from rayexp.custom_models.kernels.drive import drive_kernel, rounded
 from rayexp.custom_models.loop import Floats, Integers
 from rayexp.custom_models.policy import Policy
+
+_LAST_PLACES = 4
+_RELATIVE_NOISE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,15 @@ class Trip(NamedTuple):
 
 
 class Driver:
-    """Takes states round any of `drives`. Each distinct observation is encoded once."""
+    """Takes states round any of `drives`. Each distinct observation is encoded once.
 
-    def __init__(self, policy: Policy, drives: Sequence[Drive]) -> None:
+    With one drive, `near` may be a state that most rows will approach. A compiled cell then works
+    on their differences from its orbit, in 16 bits: see `drive_kernel`.
+    """
+
+    def __init__(self, policy: Policy, drives: Sequence[Drive], near: Tensor | None = None) -> None:
+        if near is not None and len(drives) != 1:
+            raise ValueError("near needs a single drive.")
         self.policy = policy = deepcopy(policy).requires_grad_(False)
         self._drives = drives
         self.periods = np.array([len(drive) for drive in drives])
@@ -56,22 +65,29 @@ class Driver:
         keys = seen.view(np.dtype((np.void, seen[0].nbytes))).ravel()
         _, distinct, self._frames = np.unique(keys, return_index=True, return_inverse=True)
         self._inputs = policy.encoder(torch.from_numpy(seen[distinct]).to(policy.head.weight))
-        self._kernel = None
+        self._kernel: Callable[..., None] | None = None
+        self._anchor: Tensor | None = None
         if isinstance(core := policy.core, CellCore) and core.compiles:
-            self._kernel, choices = drive_kernel(core.name), policy.action_count
-            projected = linear(self._inputs, core.weight_ih, core.bias_ih)
-            self._weights = (
-                matmul.pad(pad(projected, (0, matmul.PANEL))),
-                matmul.pack(core.weight_hh),
-                matmul.pad(core.bias_hh),
-                policy.head.weight[:choices].contiguous().numpy(),
-                policy.head.bias[:choices].contiguous().numpy(),
-            )
+            self._anchor = None if near is None else near.float()
+            self._kernel = drive_kernel(core.name, near is not None)
+            self._weights = self._kernel_weights(core)
 
     @cached_property
     def precise(self) -> "Driver":
         """The same in double precision."""
         return Driver(deepcopy(self.policy).double(), self._drives)
+
+    @cached_property
+    def exact(self) -> "Driver":
+        """The same with no 16-bit products."""
+        return self if self._anchor is None else Driver(self.policy, self._drives)
+
+    def rounding(self, state: Tensor) -> Tensor:
+        """For each row, a closure error below which this driver's arithmetic may dominate."""
+        noise = _LAST_PLACES * torch.finfo(state.dtype).eps * state.norm(dim=1)
+        if self._anchor is None:
+            return noise
+        return noise + _RELATIVE_NOISE * (state - self._anchor).norm(dim=1)
 
     def trip(self, state: Tensor, drive: Integers, periods: int = 1) -> Trip:
         """Take each row of `state` round its `drive`, `periods` times, and measure the last."""
@@ -123,3 +139,21 @@ class Driver:
             lead = logits.gather(1, action)[:, 0] - logits.scatter(1, action, -torch.inf).amax(1)
             trip.margin[rows] = trip.margin[rows].minimum(lead)
             trip.wrong[rows] += ~(lead > 0)
+
+    def _kernel_weights(self, core: CellCore) -> tuple[Any, ...]:
+        def table(rows: Tensor) -> Floats:
+            return matmul.pad(pad(rows.float(), (0, matmul.PANEL)))
+
+        weight, bias, unit = core.weight_hh.data, core.bias_hh.data, 1.0
+        anchors = anchored = torch.zeros(1, 1)
+        if self._anchor is not None:
+            anchors = self.unroll(self._anchor, 0)[:, : core.output_size]
+            anchored = linear(anchors.double(), weight.double(), bias.double())
+            (weight, unit), bias = rounded(weight), torch.zeros_like(bias)
+        head, choices = self.policy.head, self.policy.action_count
+        return (
+            table(linear(self._inputs, core.weight_ih, core.bias_ih)),
+            *(matmul.pack(weight), matmul.pad(bias), unit),
+            *(anchors.contiguous().numpy(), table(anchored)),
+            *(part[:choices].contiguous().numpy() for part in (head.weight, head.bias)),
+        )

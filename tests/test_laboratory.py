@@ -17,7 +17,12 @@ from tests.support import SMALL_ANALYSES
 
 SETTINGS = SMALL_ANALYSES | {"levels": 32, "alignment.cycles": 500, "probe.states": 300}
 SETTINGS |= {"stability.levels": 12, "perturbation.levels": 12, "probe.levels": 3}
-SETTINGS |= {"cycles.max_steps": 2000, "cycles.tolerance": 0.01, "orbits.max_steps": 5000, "injection.steps": 600}
+SETTINGS |= {
+    "cycles.max_steps": 2000,
+    "cycles.tolerance": 0.01,
+    "orbits.max_steps": 5000,
+    "injection.steps": 600,
+}
 SHARDED = "probe", "alignment"
 
 

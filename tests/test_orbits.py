@@ -34,7 +34,7 @@ def gaussian(*shape):
     return torch.randn(*shape, generator=torch.Generator().manual_seed(0))
 
 
-def one_unit(gain, keep, offset=0.0):
+def one_unit(gain, keep, offset=0.0, near=None):
     """h <- keep h + (1 - keep) tanh(gain h + offset), with action 0 where h > 0."""
     policy = Policy(1, 2, hidden_size=1).requires_grad_(False)
     for weight in policy.parameters():
@@ -42,7 +42,7 @@ def one_unit(gain, keep, offset=0.0):
     policy.core.weight_hh[2] = gain
     policy.core.bias_ih[:] = torch.tensor([30, np.log(keep / (1 - keep)), offset])
     policy.head.weight[0] = 1
-    return Driver(policy, [Drive(np.zeros((1, 1), "f"), np.zeros(1, int))])
+    return Driver(policy, [Drive(np.zeros((1, 1), "f"), np.zeros(1, int))], near)
 
 
 @pytest.mark.parametrize("core", CORES)
@@ -67,6 +67,19 @@ def test_a_trip_is_the_policys_own_steps(core):
         assert trip.wrong[row] == sum(lead <= 0 for lead in leads[last])
 
 
+@pytest.mark.parametrize(("core", "width"), [("gru", 37), ("lstm", 64)])
+def test_the_error_of_16_bit_products_shrinks_with_the_distance(core, width):
+    policy = Policy(3, 4, core=core, hidden_size=width).requires_grad_(False)
+    policy.core.weight_hh[:3] = 0.1  # with the row of ones below, the largest possible sum
+    near, which = gaussian(policy.core.state_size).tanh(), np.zeros(40, int)
+    driver, offsets = Driver(policy, random_drives(5), near), gaussian(40, len(near))
+    offsets[0] = 1
+    for distance in 10, 1, 0.01, 0:
+        states = near + distance * offsets
+        error = driver.trip(states, which).state - driver.precise.trip(states, which).state
+        assert error.abs().max() < 1e-3 * distance + 1e-6
+
+
 @pytest.mark.parametrize("core", CORES)
 def test_settling_ends_where_plain_iteration_does(core):
     bias = 3.0 * (core in ("gru", "lstm"))
@@ -84,8 +97,9 @@ def test_settling_ends_where_plain_iteration_does(core):
         assert torch.allclose(settled.state.float(), plain, atol=1e-4)
 
 
-def test_a_slow_bistable_unit_has_a_valid_and_a_ghost_orbit():
-    driver, states = one_unit(gain=2, keep=0.999, offset=0.2), gaussian(400, 1)
+@pytest.mark.parametrize("near", [None, torch.tensor([0.973])])
+def test_a_slow_bistable_unit_has_a_valid_and_a_ghost_orbit(near):
+    driver, states = one_unit(gain=2, keep=0.999, offset=0.2, near=near), gaussian(400, 1)
     found = probe(driver, states, **CLOSING)
     # The roots of h = tanh(2h + 0.2); the middle one repels, and divides the basins.
     low, divide, high = -0.930060, -0.202844, 0.973016

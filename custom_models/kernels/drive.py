@@ -2,28 +2,44 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
+from torch import Tensor
 
 from rayexp.custom_models.cells import CELLS, ONE
-from rayexp.custom_models.kernels.gates import SOURCE_DIGEST, read_gates
+from rayexp.custom_models.kernels.gates import SOURCE_DIGEST, read_gate_pairs
 from rayexp.custom_models.kernels.matmul import PANEL, affine
-from rayexp.custom_models.kernels.vectors import LANES, load, scratch, store, total
+from rayexp.custom_models.kernels.vectors import LANES, load, load_pair, scratch, store, total
 
 BLOCK = 32  # states that go round together; their buffers stay in the processor's cache
+_INPUT_LENGTH = np.float32(32_700)
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
 
+def rounded(weight: Tensor) -> tuple[Tensor, float]:
+    """A matrix as 16-bit integers, and their unit.
+
+    No row is longer than 65,000 and no input than `_INPUT_LENGTH`, so no 32-bit sum overflows.
+    """
+    unit = max(float(weight.norm(dim=1).max()) / 65_000, float(weight.abs().max()) / 32_767, 1e-30)
+    return (weight / unit).round().short(), unit
+
+
 @cache
-def drive_kernel(name: str) -> Callable[..., None]:
+def drive_kernel(name: str, relative: bool) -> Callable[..., None]:
     """Compile `periods` trips of each row of `state`, in place. Rows come longest period first.
 
     At step `t` a row reads `projected[frames[first[row] + t]]`, the affine map of its input. The
     last trip multiplies into `kept` and adds to `summed` and `wrong`, and lowers `margin`.
+
+    A `relative` kernel is given nearby states, `anchors`, and their exact recurrent products,
+    `anchored`, for each step. It multiplies only the difference, in 16-bit integers, which takes
+    half the time. Its error is about 1e-4 of that difference, and so vanishes along with it.
     """
     forward, backward, gates, vectors, _ = CELLS[name]
     digest = SOURCE_DIGEST
@@ -37,8 +53,11 @@ def drive_kernel(name: str) -> Callable[..., None]:
         frames: Integers,
         actions: Integers,
         projected: Floats,
-        panels: Floats,
+        panels: NDArray[Any],
         bias: Floats,
+        unit: float,
+        anchors: Floats,
+        anchored: Floats,
         head: Floats,
         head_bias: Floats,
         kept: Floats,
@@ -53,6 +72,7 @@ def drive_kernel(name: str) -> Callable[..., None]:
         h = scratch(BLOCK, (width // PANEL + 1) * PANEL, np.float32)
         c = scratch(BLOCK, h.shape[1], np.float32)
         r = scratch(BLOCK, len(bias) + PANEL, np.float32)
+        whole, scales = scratch(BLOCK, h.shape[1], np.int16), np.ones(BLOCK, np.float32)
         zero, logits = load(h, (0, 0), 0), np.empty(choices, np.float32)
 
         for top in range(0, len(state), BLOCK):
@@ -66,29 +86,52 @@ def drive_kernel(name: str) -> Callable[..., None]:
                 for t in range(period[top]):
                     while period[top + count - 1] <= t:
                         count -= 1
-                    affine(h, count, panels, ONE, bias, r)
+                    if relative:
+                        for i in range(count):
+                            scales[i] = _unit_of_difference(h, i, anchors, first[top + i] + t)
+                        for i in range(count):
+                            at, scale = first[top + i] + t, ONE / scales[i]
+                            for j in range(0, width, LANES):
+                                difference = _difference(h, i, anchors, at, j)
+                                store(whole, (i, j), LANES, difference * scale)
+                        affine(whole, count, panels, np.float32(unit), bias, r)
+                    else:
+                        affine(h, count, panels, ONE, bias, r)
                     for i in range(count):
-                        row = top + i
-                        frame = frames[first[row] + t]
-                        for j in range(0, width, LANES):
-                            x = read_gates(projected, frame, j, width, gates)
-                            y = read_gates(r, i, j, width, gates)
-                            old_h, old_c = load(h, (i, j), LANES), load(c, (i, j), LANES)
+                        row, at = top + i, first[top + i] + t
+                        frame = frames[at]
+                        for j in range(0, width, PANEL):
+                            x = read_gate_pairs(projected, frame, j, width, gates)
+                            y = read_gate_pairs(r, i, j, width, gates)
+                            if relative:
+                                a, s = read_gate_pairs(anchored, at, j, width, gates), scales[i]
+                                y = (
+                                    a[0] + s * y[0],
+                                    a[1] + s * y[1],
+                                    a[2] + s * y[2],
+                                    a[3] + s * y[3],
+                                )
+                            old_h, old_c = load_pair(h, (i, j), PANEL), load_pair(c, (i, j), PANEL)
                             new_h, new_c = forward(x, y, old_h, old_c)
                             if last:
                                 left = width - j
-                                k = load(kept, (row, cell + j), left)
-                                dh, dc = (zero, k) if vectors == 2 else (k, zero)
+                                k = load_pair(kept, (row, cell + j), left)
+                                dh, dc = (k - k, k) if vectors == 2 else (k, k - k)
                                 _, _, dh, dc = backward(x, y, old_h, old_c, dh, dc)
                                 store(kept, (row, j), left, dh)
-                                store(summed, (row, j), left, load(summed, (row, j), left) + new_h)
+                                store(
+                                    summed,
+                                    (row, j),
+                                    left,
+                                    load_pair(summed, (row, j), left) + new_h,
+                                )
                                 if vectors == 2:
                                     store(kept, (row, cell + j), left, dc)
-                                    both = load(summed, (row, cell + j), left) + new_c
+                                    both = load_pair(summed, (row, cell + j), left) + new_c
                                     store(summed, (row, cell + j), left, both)
-                            store(h, (i, j), LANES, new_h)
+                            store(h, (i, j), PANEL, new_h)
                             if vectors == 2:
-                                store(c, (i, j), LANES, new_c)
+                                store(c, (i, j), PANEL, new_c)
                     for i in range(count if last else 0):
                         for choice in range(choices):
                             sums = zero
@@ -108,3 +151,19 @@ def drive_kernel(name: str) -> Callable[..., None]:
                         store(state, (top + i, cell + j), width - j, load(c, (i, j), LANES))
 
     return drive
+
+
+@njit(forceinline=True)
+def _difference(h: Floats, i: int, anchors: Floats, at: int, j: int) -> Any:
+    left = anchors.shape[1] - j
+    return load(h, (i, j), left) - load(anchors, (at, j), left)
+
+
+@njit(forceinline=True)
+def _unit_of_difference(h: Floats, i: int, anchors: Floats, at: int) -> np.float32:
+    """The unit in which `h[i] - anchors[at]` has `_INPUT_LENGTH`."""
+    width, squares = anchors.shape[1], load(h, (0, 0), 0)
+    for j in range(0, width, LANES):
+        difference = _difference(h, i, anchors, at, j)
+        squares = squares + difference * difference
+    return np.float32(max(np.sqrt(total(squares)), np.float32(1e-15)) / _INPUT_LENGTH)

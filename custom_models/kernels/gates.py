@@ -12,7 +12,7 @@ from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
 from rayexp.custom_models import cells
-from rayexp.custom_models.kernels.vectors import LANES, clamp, load, store
+from rayexp.custom_models.kernels.vectors import LANES, clamp, load, load_pair, store
 
 # numba's disk cache notices edits to a kernel's own file only, but its key includes the kernel's
 # closure. Kernels close over this digest so that an edit to what they call recompiles them too.
@@ -47,21 +47,27 @@ for _, _function in inspect.getmembers(cells, inspect.isfunction):
         register_jitable(forceinline=True)(_function)
 
 
-@njit(forceinline=True)
-def read_gates(
-    array: NDArray[np.float32], row: int, unit: int, width: int, gates: int
-) -> tuple[Any, ...]:
-    """A vector of units from each gate's block of a row, filled up to four with the first.
+def _gate_reader(load: Any, lanes: int) -> Any:
+    @njit(forceinline=True)
+    def read(
+        array: NDArray[np.float32], row: int, unit: int, width: int, gates: int
+    ) -> tuple[Any, ...]:
+        """A vector of units from each gate's block of a row, filled up to four with the first.
 
-    The row needs a vector's room after its last block.
-    """
-    first = load(array, (row, unit), LANES)
-    return (
-        first,
-        load(array, (row, unit + width), LANES) if gates > 1 else first,
-        load(array, (row, unit + 2 * width), LANES) if gates > 2 else first,
-        load(array, (row, unit + 3 * width), LANES) if gates > 3 else first,
-    )
+        The row needs a vector's room after its last block.
+        """
+        first = load(array, (row, unit), lanes)
+        return (
+            first,
+            load(array, (row, unit + width), lanes) if gates > 1 else first,
+            load(array, (row, unit + 2 * width), lanes) if gates > 2 else first,
+            load(array, (row, unit + 3 * width), lanes) if gates > 3 else first,
+        )
+
+    return read
+
+
+read_gates, read_gate_pairs = _gate_reader(load, LANES), _gate_reader(load_pair, 2 * LANES)
 
 
 @njit(forceinline=True)

@@ -1,4 +1,4 @@
-"""A numba type for one processor register of floats, with its arithmetic, loads and stores.
+"""A numba type for processor registers of floats, with its arithmetic, loads and stores.
 
 numba's own vectoriser gives up on loops as short as a hidden layer, or with as many arrays as a
 cell's gradient. Everything here is portable LLVM IR, so it runs on any processor that numba does.
@@ -25,24 +25,27 @@ FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 
 class VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(f"Vector{LANES}")
+    def __init__(self, lanes: int) -> None:
+        self.floats = ir.VectorType(ir.FloatType(), lanes)
+        super().__init__(f"Vector{lanes}")
 
 
-vector = VectorType()
-register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
+# A pair is two registers. Their instructions alternate, which hides the wait between each
+# operation of a gate and the next.
+vector, pair = VectorType(LANES), VectorType(2 * LANES)
+register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.floats))
 
 
 def shuffle(builder: Any, values: Any, lanes: Any) -> Any:
-    return builder.shuffle_vector(values, values, ir.VectorType(I32, LANES)(list(lanes)))
+    return builder.shuffle_vector(values, values, ir.VectorType(I32, len(lanes))(list(lanes)))
 
 
-def splat(builder: Any, value: Any) -> Any:
+def splat(builder: Any, value: Any, lanes: int = LANES) -> Any:
     """Repeat a scalar in every lane; a vector passes through."""
     if isinstance(value.type, ir.VectorType):
         return value
-    empty = ir.VectorType(value.type, LANES)(ir.Undefined)
-    return shuffle(builder, builder.insert_element(empty, value, I32(0)), [0] * LANES)
+    empty = ir.VectorType(value.type, lanes)(ir.Undefined)
+    return shuffle(builder, builder.insert_element(empty, value, I32(0)), [0] * lanes)
 
 
 def address(builder: Any, array: Any, kind: Any, index: Any) -> Any:
@@ -62,16 +65,21 @@ def call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) 
 
 
 def _define(operation: Any, instruction: str) -> None:
-    operands = {(vector, vector), (vector, types.float32), (types.float32, vector)}
-    type_callable(operation)(lambda _: lambda a, b: vector if (a, b) in operands else None)
+    results = {
+        operands: kind
+        for kind in (vector, pair)
+        for operands in ((kind, kind), (kind, types.float32), (types.float32, kind))
+    }
+    type_callable(operation)(lambda _: lambda a, b: results.get((a, b)))
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         # Fusing a multiply with an add is the only liberty taken: NaN still propagates.
-        values = (splat(builder, argument) for argument in arguments)
+        lanes = signature.return_type.floats.count
+        values = (splat(builder, argument, lanes) for argument in arguments)
         return getattr(builder, instruction)(*values, flags=["contract"])
 
-    for pair in operands:
-        lower_builtin(operation, *pair)(generate)
+    for operands in results:
+        lower_builtin(operation, *operands)(generate)
 
 
 _define(operator.add, "fadd")
@@ -87,13 +95,13 @@ def clamp(typing_context: Any, values: Any, low: Any, high: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         values, low, high = arguments
         for comparison, bound in (">", high), ("<", low):
-            bounds = splat(builder, bound)
+            bounds = splat(builder, bound, values.type.count)
             values = builder.select(
                 builder.fcmp_ordered(comparison, values, bounds), bounds, values
             )
         return values
 
-    return vector(vector, types.float32, types.float32), generate
+    return values(values, types.float32, types.float32), generate
 
 
 @intrinsic
@@ -111,22 +119,27 @@ def _access(context: Any, builder: Any, signature: Any, arguments: Any, kind: An
     """For `(array, index, count)`: the pointer, and the mask of the first `count` lanes."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     pointer = address(builder, array, kind, cgutils.unpack_tuple(builder, arguments[1]))
-    lanes = ir.VectorType(I32, LANES)(list(range(LANES)))
-    return pointer, builder.icmp_signed(
-        "<", lanes, splat(builder, builder.trunc(arguments[2], I32))
-    )
+    lanes = ir.VectorType(I32, kind.count)(list(range(kind.count)))
+    count = splat(builder, builder.trunc(arguments[2], I32), kind.count)
+    return pointer, builder.icmp_signed("<", lanes, count)
 
 
-@intrinsic
-def load(typing_context: Any, array: Any, index: Any, count: Any) -> Any:
-    """Up to `count` floats along the last axis from `array[index]` on, and then zeros."""
+def _loader(kind: VectorType) -> Any:
+    @intrinsic
+    def load(typing_context: Any, array: Any, index: Any, count: Any) -> Any:
+        """Up to `count` floats along the last axis from `array[index]` on, and then zeros."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer, mask = _access(context, builder, signature, arguments, FLOATS)
-        name = f"llvm.masked.load.v{LANES}f32.p0"
-        return call(builder, name, FLOATS, pointer, I32(4), mask, FLOATS(None))
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pointer, mask = _access(context, builder, signature, arguments, kind.floats)
+            name = f"llvm.masked.load.v{kind.floats.count}f32.p0"
+            return call(builder, name, kind.floats, pointer, I32(4), mask, kind.floats(None))
 
-    return vector(array, types.UniTuple(types.intp, array.ndim), types.intp), generate
+        return kind(array, types.UniTuple(types.intp, array.ndim), types.intp), generate
+
+    return load
+
+
+load, load_pair = _loader(vector), _loader(pair)
 
 
 @intrinsic
@@ -134,25 +147,25 @@ def store(typing_context: Any, array: Any, index: Any, count: Any, values: Any) 
     """Write up to `count` of `values` from `array[index]` on, rounded if it holds integers."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        values, suffix = arguments[3], "f32"
+        values, suffix, lanes = arguments[3], "f32", arguments[3].type.count
         if isinstance(array.dtype, types.Integer):
-            rounded = call(builder, f"llvm.rint.v{LANES}f32", FLOATS, values)
-            bits, words = array.dtype.bitwidth, builder.fptosi(rounded, ir.VectorType(I32, LANES))
+            rounded = call(builder, f"llvm.rint.v{lanes}f32", values.type, values)
+            bits, words = array.dtype.bitwidth, builder.fptosi(rounded, ir.VectorType(I32, lanes))
             values, suffix = (
-                builder.trunc(words, ir.VectorType(ir.IntType(bits), LANES)),
+                builder.trunc(words, ir.VectorType(ir.IntType(bits), lanes)),
                 f"i{bits}",
             )
         pointer, mask = _access(context, builder, signature, arguments, values.type)
         # Masked stores are slow on processors without AVX-512.
-        whole = builder.icmp_signed(">=", arguments[2], arguments[2].type(LANES))
+        whole = builder.icmp_signed(">=", arguments[2], arguments[2].type(lanes))
         with builder.if_else(whole, likely=True) as (all_lanes, some_lanes):
             with all_lanes:
                 builder.store(values, pointer, align=1)
             with some_lanes:
-                name = f"llvm.masked.store.v{LANES}{suffix}.p0"
+                name = f"llvm.masked.store.v{lanes}{suffix}.p0"
                 call(builder, name, ir.VoidType(), values, pointer, I32(1), mask)
 
-    return types.void(array, types.UniTuple(types.intp, array.ndim), types.intp, vector), generate
+    return types.void(array, types.UniTuple(types.intp, array.ndim), types.intp, values), generate
 
 
 @njit(cache=True)

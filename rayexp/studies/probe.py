@@ -129,7 +129,8 @@ def _probe_tile(subject: Subject, orbits: list[Orbit], number: int) -> pa.Table:
     count = len(rows)
     states = torch.from_numpy(subject.random(number).standard_normal((count, size), np.float32))
     for network, policy in zip(NETWORKS, (subject.trained(), subject.untrained()), strict=True):
-        driver = Driver(policy, [orbit.drive])
+        near = torch.from_numpy(orbit.state) if network == "trained" else None
+        driver = Driver(policy, [orbit.drive], near)
         found = probe(driver, states.to(config.device), **subject.closing)
         agrees: list[bool | None] = [None] * count
         if network == "trained" and (not number or tiles[number - 1].orbit is not orbit):
