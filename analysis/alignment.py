@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from rayexp.analysis.canonical import Matrix, Moments, canonical
+from rayexp.analysis.canonical import Matrix, Moments, canonical, project
 from rayexp.custom_models.loop import Integers
 
 COMPONENTS = 128, 50
@@ -56,16 +56,15 @@ class Side(NamedTuple):
     """One description's whitened components, fitted on the training rows, and on all if asked."""
 
     scores: Matrix
-    whole: Matrix | None
+    whole: Matrix | None = None
 
     @classmethod
     def of(cls, data: NDArray[Any], split: Split, components: int, whole: bool = False) -> "Side":
         moments = Moments.of(data, split.train)
-        scores = moments.whitening(components).project(data)
-        if not whole:
-            return cls(scores, None)
-        basis = moments.joined(Moments.of(data, split.test)).whitening(components)
-        return cls(scores, basis.project(data))
+        bases = [moments.whitening(components)]
+        if whole:
+            bases.append(moments.joined(Moments.of(data, split.test)).whitening(components))
+        return cls(*project(data, *bases))
 
 
 class HeldOut:
@@ -78,10 +77,11 @@ class HeldOut:
         self.neural = u = x[split.test] @ left[:, :modes]
         self.behavior = v = y[split.test] @ right[:, :modes]
         u, v = u - u.mean(0), v - v.mean(0)
-        terms = np.stack([np.ones_like(u), u, v, u * u, v * v, u * v])
+        terms = np.ones_like(u), u, v, u * u, v * v, u * v
         self.groups = int(split.test_group.max()) + 1
-        self._sums = np.zeros((self.groups, 6, modes))
-        np.add.at(self._sums, split.test_group, terms.transpose(1, 0, 2))
+        self._sizes = np.bincount(split.test_group).astype(float)
+        members = coo_array((np.ones(len(u)), (split.test_group, np.arange(len(u))))).tocsr()
+        self._sums = np.stack([members @ term for term in terms], 1)
 
     def correlations(self, weights: Matrix | None = None) -> Matrix:
         """Of each mode; or `[resamples, modes]`, with each group counted `weights` times."""
@@ -93,7 +93,7 @@ class HeldOut:
         size, u, v = (np.ascontiguousarray(self._sums[:, term]) for term in range(3))
         v = v / size
         n, uu = size.sum(0), (u * u / size).sum(0)
-        shuffled = _shuffled_sums(self._sums[:, 0, :1].ravel(), u, v, PERMUTATIONS, random)
+        shuffled = _shuffled_sums(self._sizes, u, v, PERMUTATIONS, random)
         found = pearson(n, u.sum(0), shuffled[0], uu, shuffled[1], shuffled[2])
         # The first is unshuffled, and counts itself.
         best = found.max(1, initial=-1)
@@ -171,7 +171,8 @@ def _table(values: ArrayLike, name: str) -> NDArray[Any]:
         raise ValueError(f"{name} has NaN or infinity in it.")
     if (columns := table[0].size) > MAX_COLUMNS:
         raise ValueError(f"{name} has {columns:,} columns, over the limit of {MAX_COLUMNS:,}.")
-    return table.reshape(len(table), -1)
+    kind = np.float32 if table.dtype in (np.float16, np.float32) else np.float64
+    return np.ascontiguousarray(table.reshape(len(table), -1), kind)
 
 
 @njit(cache=True, nogil=True)
@@ -180,15 +181,18 @@ def _shuffled_sums(
 ) -> Matrix:
     """The sums of v, v² and uv: as they are, and then for `count` orders of the groups' `v`."""
     groups, modes = v.shape
-    sums, order = np.zeros((3, count + 1, modes)), np.arange(groups)
+    sums, order = np.zeros((3, count + 1, modes)), np.arange(groups).astype(np.uint32)
+    u, v = u.T.copy(), v.T.copy()
     for k in range(count + 1):
-        for group in range(groups):
-            if k:
-                other = group + int(random.random() * (groups - group))
-                order[group], order[other] = order[other], order[group]
-            for mode in range(modes):
-                value = v[order[group], mode]
-                sums[0, k, mode] += size[group] * value
-                sums[1, k, mode] += size[group] * value * value
-                sums[2, k, mode] += u[group, mode] * value
+        for group in range(groups if k else 0):
+            other = group + int(random.random() * (groups - group))
+            order[group], order[other] = order[other], order[group]
+        for mode in range(modes):
+            first = second = product = 0.0
+            for group in range(groups):
+                value = v[mode, order[group]]
+                first += size[group] * value
+                second += size[group] * value * value
+                product += u[mode, group] * value
+            sums[:, k, mode] = first, second, product
     return sums

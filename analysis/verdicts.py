@@ -90,7 +90,7 @@ class Claim:
         self, values: NDArray[Any], controls: Mapping[str, NDArray[Any] | float]
     ) -> Verdict:
         """From a value for each level. A control has its own values, or is a fixed number."""
-        if not len(values):
+        if not all(np.size(sample) for sample in (values, *controls.values())):
             return self.untested()
         bars = {
             name: mean_of(bar) if isinstance(bar, np.ndarray) else Estimate.exact(bar)

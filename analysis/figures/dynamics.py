@@ -67,10 +67,10 @@ def recovery(arrays: Arrays) -> Figure:
         picture.plot(*loop[:, :2].T, "o-", color=BLUE, markersize=4, linewidth=2)
         picture.set(title=title, xlabel="PC 1", ylabel="PC 2")
 
-        distance = arrays[f"{kind}/distance"].reshape(-1, len(times)).clip(1e-6)
+        distance = arrays[f"{kind}/distance"].reshape(-1, len(times))[:, 1:].clip(1e-6)
         low, median, high = np.percentile(distance, [10, 50, 90], axis=0)
-        curves.fill_between(times, low, high, color=BLUE, alpha=0.2, linewidth=0)
-        curves.plot(times, median, color=BLUE)
+        curves.fill_between(times[1:], low, high, color=BLUE, alpha=0.2, linewidth=0)
+        curves.plot(times[1:], median, color=BLUE)
         curves.set(yscale="log", ylabel="Distance from the cycle")
 
         for name, color in ("path", GREEN), ("state", BLUE):

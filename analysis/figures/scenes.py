@@ -14,6 +14,7 @@ from rayexp.analysis.figures.style import BLUE, GREY, Arrays, closed
 Scene = dict[str, Any]
 
 _COMPONENTS = {f"{axis}axis": {"title": {"text": f"PC {k}"}} for k, axis in enumerate("xyz", 1)}
+_CAMERA = {"camera": {"eye": {"x": 1.5, "y": 1.5, "z": 1.2}}}
 _FRAME = {"height": 460, "margin": {"l": 0, "r": 0, "t": 40, "b": 0}}
 _WHEEL = [[0, "#e2d9e2"], [0.25, "#6276ba"], [0.5, "#2f1436"], [0.75, "#b25652"], [1, "#e2d9e2"]]
 
@@ -27,7 +28,10 @@ def loops(arrays: Arrays) -> Scene:
     shown = np.eye(len(drawn), dtype=bool).repeat(2, 1).tolist()
     choices = {f"Maze {k + 1}": [{"visible": visible}] for k, visible in enumerate(shown)}
     menus = [_menu(choices, 0)]
-    return {"data": traces, "layout": _FRAME | {"scene": _COMPONENTS, "updatemenus": menus}}
+    return {
+        "data": traces,
+        "layout": _FRAME | {"scene": _COMPONENTS | _CAMERA, "updatemenus": menus},
+    }
 
 
 def orbits(arrays: Arrays) -> Scene:
@@ -36,7 +40,7 @@ def orbits(arrays: Arrays) -> Scene:
         for network in ("trained", "untrained")
         for orbit, label in example_orbits(arrays, network)
     ]
-    return {"data": traces, "layout": _FRAME | {"scene": _COMPONENTS}}
+    return {"data": traces, "layout": _FRAME | {"scene": _COMPONENTS | _CAMERA}}
 
 
 def manifolds(arrays: Arrays) -> Scene:
@@ -62,7 +66,8 @@ def manifolds(arrays: Arrays) -> Scene:
         trace = {"scene": scene, "hoverinfo": "skip", "marker": marker | {"showscale": bool(k)}}
         traces.append(_line(arrays[side], title, BLUE, 0, "markers") | trace)
         unnamed = {axis: {"title": {"text": ""}} for axis in _COMPONENTS}
-        layout[scene] = unnamed | {"domain": {"x": [left, left + 0.5]}, "aspectmode": "cube"}
+        layout[scene] = {"domain": {"x": [left, left + 0.5]}, "aspectmode": "cube"}
+        layout[scene] |= unnamed | _CAMERA
         place = {"x": left + 0.25, "y": 0.97, "xref": "paper", "yref": "paper", "xanchor": "center"}
         layout["annotations"].append(place | {"text": title, "showarrow": False})
     return {"data": traces, "layout": layout}

@@ -9,12 +9,14 @@ import numpy as np
 from rayexp.analysis.alignment import Side, Split
 from rayexp.analysis.verdicts import Claim, Estimate, mean_of
 from rayexp.policies import load_checkpoint
-from rayexp.studies.alignment import ALIGNS, MIN_PATHS, UNTRAINED, Spectrum
+from rayexp.studies.alignment import ALIGNS, UNTRAINED, Spectrum
 from rayexp.studies.harvest import Harvest, harvest_tile
 from rayexp.studies.subject import Study, Subject
 
 _LEARNED = Claim("Cycles emerge in training", "Share of levels with a validated cycle")
 _CENTROIDS = "centroid", "untrained_centroid"
+# With more components, the few paths of an early checkpoint would read as a lack of alignment.
+_COMPONENTS, _MIN_PATHS = (32, 16), 100
 
 
 @dataclass(frozen=True)
@@ -86,13 +88,14 @@ def _point(subject: Subject, count: int) -> Point:
     cycles = Harvest.of(subject, tiles, count, count, *_CENTROIDS)
     validated = mean_of(np.arange(count) < len(cycles.group))
     counted = iteration, int(row["steps"]), validated, len(cycles.paths)
-    if len(cycles.paths) < MIN_PATHS:
+    if len(cycles.paths) < _MIN_PATHS:
         return Point(*counted)
     split = Split.of(cycles.group, subject.random())
     fields = cycles.fields(settings.radius, settings.norm)
-    behavior = Side.of(fields, split, settings.behavior_components)
-    sides = (Side.of(cycles.vectors[n], split, settings.neural_components) for n in _CENTROIDS)
-    trained, control = (Spectrum(side, behavior, split, settings.modes) for side in sides)
+    neural, behavioral = np.minimum(settings.components, _COMPONENTS).tolist()
+    behavior, modes = Side.of(fields, split, behavioral), min(settings.modes, behavioral)
+    sides = (Side.of(cycles.vectors[name], split, neural) for name in _CENTROIDS)
+    trained, control = (Spectrum(side, behavior, split, modes) for side in sides)
     verdict = ALIGNS.judge(trained.mean, {UNTRAINED: control.mean}, trained.held.groups)
     return Point(*counted, trained.mean, control.mean, verdict.outcome == "holds")
 

@@ -28,7 +28,9 @@ CONDITIONS = {
 _TIME = "Mean steps to converge"
 # Each claim is about one condition, and has others as its controls.
 _CLAIMS = {
-    "full": Claim("A cycle's state holds its maze's solution", _TIME, below=True),
+    "full": Claim(
+        "A cycle's state holds its maze's solution", f"{_TIME} (0 by construction)", below=True
+    ),
     "keep_top": Claim("The aligned modes alone speed up adaptation", _TIME, below=True),
     "remove_top": Claim("The memory needs its aligned modes", _TIME),
 }

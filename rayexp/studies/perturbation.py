@@ -46,11 +46,14 @@ def study_perturbation(subject: Subject) -> PerturbationStudy:
     count, options = settings.count(subject.config), settings.model_dump(exclude={"levels"})
 
     def play(agent: Agent, levels: Integers) -> tuple[Arrays, Arrays] | None:
-        # The longest of the first few periods goes first, as the one that is drawn.
         orbits = [orbit for orbit in subject.orbits(agent, levels) if orbit]
         if not orbits:
             return None
-        orbits[:4] = sorted(orbits[:4], key=lambda orbit: -len(orbit.drive))
+        # The first orbit is the one that is drawn, so one of the median period goes there.
+        typical = np.argsort([len(orbit.drive) for orbit in orbits], kind="stable")[
+            len(orbits) // 2
+        ]
+        orbits.insert(0, orbits.pop(typical))
         trials = [orbit for orbit in orbits for _ in range(settings.kicks)]
         random, start = subject.random(int(levels[0])), subject.starter(agent)
         measured: Arrays = {"level": np.array([orbit.level for orbit in orbits])}

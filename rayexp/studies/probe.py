@@ -1,7 +1,6 @@
 """The `probe` analysis: the orbits that random states reach under each maze's own drive."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -231,13 +230,11 @@ def _landscape(measured: Arrays) -> Landscape:
 
 
 def _example(arrays: Arrays, loops: dict[tuple[str, int], list[Any]]) -> Arrays:
-    """The level with the most orbits, and of those the longest period (Figure 15)."""
-
-    def richness(level: int) -> Iterable[int]:
-        found = loops["trained", level]
-        return len(found), len(found[0]) if found else 0
-
-    level = max(arrays["level"].tolist(), key=lambda level: tuple(richness(level)))
+    """Of the levels with the most orbits, the one of the median period (Figure 15)."""
+    found = {level: loops["trained", level] for level in arrays["level"].tolist()}
+    most = max(map(len, found.values()))
+    richest = [level for level in found if len(found[level]) == most]
+    level = sorted(richest, key=lambda level: sum(map(len, found[level])))[len(richest) // 2]
     if not (drawn := [loop for network in NETWORKS for loop in loops[network, level]]):
         return {}
     project = projection(np.concatenate(drawn), 3)

@@ -21,6 +21,7 @@ _SPECTRUM_LEVELS, _SPECTRUM_STEPS = 32, 50
 _KEPT_VALUES = 128  # of a spectrum
 
 _CONVERGE = Claim("Nearby rollouts converge", "Mean FTLI per step", below=True)
+_LEARNED = Claim("Training is what makes them converge", "Mean FTLI per step", below=True)
 _CHAOTIC = Claim("Without training, they diverge", "Mean FTLI of the untrained network")
 _STABLE = Claim("The cycles are stable", "Mean leading Floquet multiplier", below=True)
 _CONTRACT = Claim(
@@ -92,6 +93,7 @@ def study_stability(subject: Subject) -> StabilityStudy:
         contracting_steps=summarized(np.mean, by_step < 0),
         verdicts=[
             _CONVERGE.judge_means(ftli, {"neutral": 0}),
+            _LEARNED.judge_means(ftli, {"untrained network": untrained}),
             _CHAOTIC.judge_means(untrained, {"neutral": 0}),
             _STABLE.judge_means(leading, {"neutral": 1}),
             _CONTRACT.judge_means(by_cycle, {"neutral": 0}),
@@ -111,7 +113,7 @@ def _pairs(subject: Subject, agent: Agent, levels: Integers) -> Pairs:
 
 
 def _spectra(agent: Agent, orbit: Orbit, each_step: bool) -> Arrays:
-    driver = Driver(agent.policy, [orbit.drive])
+    driver = Driver(agent.policy, [orbit.drive]).precise
     core, inputs = driver.policy.core, driver.inputs(0)
     states = driver.unroll(torch.from_numpy(orbit.state), 0)
     found = multipliers(core, states, inputs)[:_KEPT_VALUES]
