@@ -19,7 +19,7 @@ from rayexp.custom_models.loop import Integers
 SAME_ORBIT = 0.01  # closed states this near, in root mean square, are on one orbit
 
 _PLAIN_PERIODS = 4  # the fast units choose their basin unaided
-_LONGEST_JUMP = 0.1  # root mean square over the units, before relaxation
+_LONGEST_JUMP = 0.1  # before relaxation, as a share of the state's length or of 1 a unit
 _PATIENCE = 6  # plain periods that tell a change of action from a jump's brief upset
 _SHORTEST_PERIOD = 10  # a period counts as this many steps at least, for its fixed costs
 
@@ -46,7 +46,7 @@ class _Clocks:
     def __getitem__(self, rows: Tensor) -> "_Clocks":
         return _Clocks(self.span[rows], self.relaxation[rows], self.last[rows])
 
-    def gain(self, change: Tensor, leak: Tensor) -> Tensor:
+    def gain(self, state: Tensor, change: Tensor, leak: Tensor) -> Tensor:
         """The gains of an implicit Euler step of `span` periods, whose size this then adapts."""
         time = leak.add_(1 / self.span).reciprocal_()
         jump = change * time
@@ -55,7 +55,7 @@ class _Clocks:
         # Units that were made equally fast can chase each other. Slowing them damps that.
         circling = turning & (size > 0.97 * before) & (self.span > 8)
         self.relaxation = (self.relaxation * torch.where(circling, 0.8, 1.03)).clamp_max(1)
-        allowed = _LONGEST_JUMP * change.shape[1] ** 0.5 / size
+        allowed = _LONGEST_JUMP * _norm(state).clamp_min(state.shape[1] ** 0.5) / size
         self.span = (self.span * allowed.clamp(0.7, 1.5)).clamp(1, 1e15)
         self.last = jump
         return time.mul_(self.relaxation)
@@ -112,7 +112,7 @@ def settle(
         state = trip.state
         if periods >= _PLAIN_PERIODS:
             change, leak = softshrink(change, negligible), (1 - trip.kept).clamp_min_(eps)
-            gain = 1 / leak if driver.policy.core.linear else clocks.gain(change, leak)
+            gain = 1 / leak if driver.policy.core.linear else clocks.gain(state, change, leak)
             state.addcmul_(gain.sub_(1).clamp_min_(0), change.mul_(straying[rows, None] == 0))
 
     if stalled.any():

@@ -16,7 +16,7 @@ import pytest
 
 import rayexp
 from rayexp.runs import Run
-from tests.support import SMALL, arguments, same_weights
+from tests.support import SMALL, SMALL_ANALYSES, arguments, same_weights
 
 RAYEXP = sys.executable, "-m", "rayexp"
 
@@ -132,8 +132,8 @@ def can_isolate():
 
 
 @pytest.mark.skipif(not can_isolate(), reason="needs strace, iproute2 and network namespaces")
-@pytest.mark.parametrize("method", ["es", "ppo"])
-def test_the_defaults_contact_nobody(method):
+@pytest.mark.parametrize("job", ["es", "ppo", "probe"])
+def test_the_defaults_contact_nobody(job):
     home = Path("home").resolve()
     home.mkdir()
     isolated = "unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"
@@ -146,13 +146,12 @@ def test_the_defaults_contact_nobody(method):
         "-e",
         "bind,listen,connect,sendto,sendmsg,sendmmsg",
     )
-    words = (
-        "train",
-        f"maze-{method}-gru",
-        *arguments(SMALL[method]),
-        "stop.iterations=2",
-        "workers=2",
-    )
+    if job == "probe":
+        settings = arguments(SMALL_ANALYSES | {"probe.levels": 2, "workers": 2})
+        words = "analyze", "maze-ppo-gru", "--only", "probe", *settings
+    else:
+        settings = arguments(SMALL[job] | {"stop.iterations": 2, "workers": 2})
+        words = "train", f"maze-{job}-gru", *settings
     # strace waits for every descendant, so a process left behind would time this out.
     bare = {"PATH": os.environ["PATH"], "HOME": str(home)}
     subprocess.run([*isolated, *traced, *RAYEXP, *words], env=bare, check=True, timeout=300)

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import rayexp
+from rayexp.config import ANALYSES
 from rayexp.policies import RunPolicy
 from tests.support import SMALL, SMALL_ANALYSES, same_weights
 
@@ -40,7 +41,9 @@ def test_every_core_trains_and_is_analysed(method, core):
         assert not torch.equal(before, after)
     # On a small, open maze, even an agent that walks straight has some cycles that solve.
     settings = SMALL_ANALYSES | {"levels": 24, "env.size": 3, "env.timeout": 8}
-    found = rayexp.analyze(policy, overrides=settings, only=None if method == "es" else "cycles")
+    settings |= {"cycles.max_period": 16, "stability.levels": 12, "probe.levels": 1}
+    only = ANALYSES[:4] if method == "es" else "cycles"
+    found = rayexp.analyze(policy, overrides=settings, only=only)
     study = found["cycles"]
     assert study.fixed_point + study.cycle + study.not_converged == pytest.approx(1)
     if method == "es":

@@ -23,7 +23,7 @@ from rayexp.studies.subject import Subject
 GRID = 21  # a field's side, with the start at its centre
 _SKIP = 2**20  # past every level that another analysis can use
 _TRIES = 2  # levels for each cycle asked for, at most
-_TILE_VALUES = 1000 * 128
+_TILE_VALUES = 2**22
 
 
 @dataclass(frozen=True)
