@@ -7,6 +7,8 @@ from typing import Any
 import ray
 from ray.data import DataContext, TaskPoolStrategy, from_items
 
+from rayexp.errors import InputError
+
 
 def on_ray_data(
     work: Callable[[range], bytes], shards: list[range], *, workers: int | None, gpu: bool
@@ -21,7 +23,7 @@ def on_ray_data(
     options: dict[str, Any] = {"num_cpus": 1, "compute": TaskPoolStrategy(size=workers)}
     if gpu:
         if not resources.get("GPU"):
-            raise RuntimeError("device=cuda, but the Ray cluster has no GPU. Use device=cpu.")
+            raise InputError("device=cuda, but the Ray cluster has no GPU. Use device=cpu.")
         options["num_gpus"] = 1 / -(-at_once // int(resources["GPU"]))
 
     def run(row: dict[str, Any]) -> dict[str, Any]:

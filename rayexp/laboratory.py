@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rayexp.analysis.alignment import MAX_COLUMNS
+from rayexp.config import AnalyzeConfig
 from rayexp.errors import InputError
 from rayexp.runs import Run
 from rayexp.studies.alignment import AlignmentStudy, study_alignment
@@ -22,7 +24,7 @@ from rayexp.studies.tiles import on_threads
 from rayexp.workers import has_cluster
 
 MAX_HARVEST_VALUES = 2**28
-_WORTH_RAY = 10  # shards; fewer finish on threads before a private Ray would have started
+_WORTH_RAY = 25_000, 10_000  # states and cycles; fewer finish on threads while Ray would start
 
 
 def check_sizes(subject: Subject, names: Iterable[str]) -> None:
@@ -44,12 +46,13 @@ def check_sizes(subject: Subject, names: Iterable[str]) -> None:
 
 
 def run_analyses(
-    subject: Subject, names: Iterable[str], run: Run | None, resume: bool
+    subject: Subject, names: list[str], run: Run | None, resume: bool
 ) -> dict[str, Study]:
     """Each result is saved as soon as it is known. Without a `run`, nothing is left on disk."""
     with ExitStack() as stack:
         folder = run or Run(Path(stack.enter_context(TemporaryDirectory())))
-        files = ShardFiles(folder, _Spread(subject, stack), resume, subject.config.shards)
+        spread = partial(_spread, subject.config, _on_ray(subject.config, names), stack)
+        files = ShardFiles(folder, spread, resume, subject.config.shards)
         studies: dict[str, tuple[type[Study], Callable[[], Study]]] = {
             "cycles": (CycleStudy, lambda: study_cycles(subject)),
             "stability": (StabilityStudy, lambda: study_stability(subject)),
@@ -69,18 +72,22 @@ def run_analyses(
         return results
 
 
-class _Spread:
-    """Shards go to Ray Data, unless `workers` is 0 or they aren't worth starting Ray for."""
+def _on_ray(config: AnalyzeConfig, names: list[str]) -> bool:
+    if config.workers is not None:
+        return config.workers > 0
+    states = config.probe.states * ("probe" in names)
+    cycles = config.alignment.cycles * ("alignment" in names or "injection" in names)
+    return has_cluster() or states >= _WORTH_RAY[0] or cycles >= _WORTH_RAY[1]
 
-    def __init__(self, subject: Subject, stack: ExitStack) -> None:
-        self._config, self._stack = subject.config, stack
 
-    def __call__(self, work: Work, shards: list[range]) -> Iterator[tuple[range, bytes]]:
-        workers, small = self._config.workers, sum(map(len, shards)) < _WORTH_RAY
-        if workers == 0 or (workers is None and small and not has_cluster()):
-            return on_threads(lambda shard: (shard, work(shard)), shards, workers)
-        from rayexp.analysis.shards import on_ray_data
-        from rayexp.cluster import connected
+def _spread(
+    config: AnalyzeConfig, on_ray: bool, stack: ExitStack, work: Work, shards: list[range]
+) -> Iterator[tuple[range, bytes]]:
+    """Ray starts when the first shard needs it, and stays until `stack` closes."""
+    if not on_ray:
+        return on_threads(lambda shard: (shard, work(shard)), shards, config.workers)
+    from rayexp.analysis.shards import on_ray_data
+    from rayexp.cluster import connected
 
-        self._stack.enter_context(connected(workers or 1))
-        return on_ray_data(work, shards, workers=workers, gpu=self._config.device == "cuda")
+    stack.enter_context(connected(config.workers or 1))
+    return on_ray_data(work, shards, workers=config.workers, gpu=config.device == "cuda")

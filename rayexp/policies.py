@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -106,11 +107,15 @@ def save_checkpoint(
 
 
 def copy_run(policy: RunPolicy, out: str | os.PathLike[str] | None) -> Run:
-    """A new run folder that holds `policy` as it is now, with its learning curve."""
+    """A new run folder that holds `policy` as it is now, with the run's earlier weights."""
     about = policy.run.read("run.json")
     run = Run.create(out, about["name"], policy.config, copy_of=about["id"])
     with run.locked():
         save_checkpoint(run, policy.curve, policy)
+        for earlier in policy.run.checkpoints:
+            if int(earlier.name) < run.iterations:
+                with run.writing(f"checkpoints/{earlier.name}") as folder:
+                    shutil.copytree(earlier, folder, ignore=shutil.ignore_patterns(TRAINER_FILE))
         if (scores := policy.run.result("evaluation")) and _holds(policy.run, policy):
             run.write("results/evaluation.json", scores)
     return run

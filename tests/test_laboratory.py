@@ -10,10 +10,13 @@ import pyarrow.parquet as pq
 import pytest
 
 import rayexp
-from rayexp.config import ANALYSES
+from rayexp.config import ANALYSES, AnalyzeConfig
+from rayexp.policies import load_checkpoint
 from rayexp.runs import Run
 from rayexp.studies import harvest
-from tests.support import SMALL_ANALYSES
+from rayexp.studies.subject import Subject
+from rayexp.studies.tiles import on_threads
+from tests.support import SMALL_ANALYSES, same_weights
 
 SETTINGS = SMALL_ANALYSES | {"levels": 32, "alignment.cycles": 500, "probe.states": 300}
 SETTINGS |= {"stability.levels": 12, "perturbation.levels": 12, "probe.levels": 3}
@@ -138,6 +141,14 @@ def test_shards_of_other_settings_are_not_reused_and_a_damaged_one_is_named(anal
     Path("copy/results/probe/0000000-0000000.parquet").write_bytes(b"cut")
     with pytest.raises(rayexp.InputError, match=r"0000000\.parquet.*Delete it"):
         rayexp.analyze(run, overrides=settings, only="probe", resume=True)
+
+
+def test_the_control_is_the_runs_first_checkpoint_in_every_thread():
+    policy = rayexp.load_policy("maze-es-gru")
+    first = load_checkpoint(policy.run, policy.run.checkpoints[0])
+    subject = Subject(policy, AnalyzeConfig())
+    for control in on_threads(lambda _: subject.untrained(), range(64), workers=8):
+        assert same_weights(control, first)
 
 
 def test_a_larger_initial_scale_makes_the_control_chaotic(analysed):

@@ -27,9 +27,7 @@ _STRONG = 0.7  # the paper's bar for a mode
 _DRAWN_POINTS, _DRAWN_MODES, _DRAWN_PATHS, _DRAWN_FIELDS = 5000, 9, 200, 4
 
 ALIGNS = Claim("Cycles align with behaviour", "Mean held-out correlation", unit="paths")
-_DEEP = Claim(
-    f"Every mode is above {_STRONG}", "Held-out correlation of the last mode", unit="paths"
-)
+_DEEP = Claim(f"Every mode is above {_STRONG}", "Lowest held-out correlation", unit="paths")
 _ROBUST = Claim(
     "The alignment survives other field settings",
     "Mean held-out correlation, where its lead is least",
@@ -73,7 +71,7 @@ class Spectrum:
         self.values = _filled(self.found, modes)
         self.draws = _filled(resampled(held.correlations, held.groups), modes)
         self.mean = Estimate.of(self.values.mean(), self.draws.mean(1))
-        self.last = Estimate.of(self.values[-1], self.draws[:, -1])
+        self.lowest = Estimate.of(self.values.min(), self.draws.min(1))
 
 
 def study_alignment(subject: Subject, files: ShardFiles) -> AlignmentStudy:
@@ -113,8 +111,8 @@ def study_alignment(subject: Subject, files: ShardFiles) -> AlignmentStudy:
     null, paths = _filled(null, modes), trained.held.groups
     mean_controls = {name: spectrum.mean for name, spectrum in spectra.items()}
     mean_controls[_PERMUTED] = Estimate.of(null.mean(), null.mean(1))
-    last_controls = {name: spectrum.last for name, spectrum in spectra.items()}
-    last_controls["the paper's bar"] = Estimate.exact(_STRONG)
+    lowest_controls = {name: spectrum.lowest for name, spectrum in spectra.items()}
+    lowest_controls["the paper's bar"] = Estimate.exact(_STRONG)
 
     arrays = {
         "held_out": trained.values,
@@ -144,7 +142,7 @@ def study_alignment(subject: Subject, files: ShardFiles) -> AlignmentStudy:
         pseudo_rsa=rsa[_PSEUDO],
         verdicts=[
             ALIGNS.judge(trained.mean, mean_controls, paths),
-            _DEEP.judge(trained.last, last_controls, paths),
+            _DEEP.judge(trained.lowest, lowest_controls, paths),
             robust,
             isometric,
         ],

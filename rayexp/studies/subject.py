@@ -30,19 +30,22 @@ class Study:
     arrays: dict[str, Any] = field(repr=False, compare=False)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Subject:
     """A policy, with the settings of its analyses. It is small, and is sent to workers."""
 
     policy: RunPolicy
     config: AnalyzeConfig
 
+    def __post_init__(self) -> None:
+        # Drawn here, once: its weights come from torch's global generator, which threads share.
+        self._control = untrained_policy(self.policy.config, self.config.untrained_scale)
+
     def trained(self) -> RunPolicy:
         return deepcopy(self.policy).requires_grad_(False).to(self.config.device)
 
     def untrained(self) -> RunPolicy:
-        control = untrained_policy(self.policy.config, self.config.untrained_scale)
-        return control.to(self.config.device)
+        return deepcopy(self._control).to(self.config.device)
 
     def starter(self, agent: Agent) -> Start:
         """A function that begins fresh trials of `agent` on the levels given."""
