@@ -97,8 +97,10 @@ def settle(
         spent = periods * period[rows].clamp_min(_SHORTEST_PERIOD) >= max_steps
         done |= spent & (periods > _PLAIN_PERIODS + 1)
         if state.dtype == torch.float32:
-            rounding = ~done & (error < driver.rounding(state))
-            stalled[rows] = rounding | (rough & ~spent)
+            # Where rounding exceeds the tolerance, even an error of 0 proves nothing.
+            noise = driver.rounding(state)
+            rounding = (error < noise) & (~done | (noise > tolerance))
+            stalled[rows] = rounding | (rough & (error <= tolerance))
             done |= rounding
         if done.any():
             measured = state, error, *trip[2:], periods * period[rows]

@@ -1,6 +1,7 @@
 """Runs independent shards of work on Ray Data, and streams their results back as they finish."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,6 +18,8 @@ def on_ray_data(
 
     Results come back through Ray, so the workers need no shared disk.
     """
+    # Otherwise Ray Data records each dataset for Ray's makers, and looks for a Prometheus server.
+    os.environ.setdefault("RAY_DATA_USAGE_DISABLED", "1")
     resources = ray.cluster_resources()
     workers = workers and min(workers, len(shards))
     at_once = workers or int(resources["CPU"])

@@ -171,7 +171,7 @@ def test_the_defaults_contact_nobody(job):
             listening.append(bound[thread, descriptor])
         elif host:
             assert host in loopback
-            assert port != "53"
+            assert port not in ("53", "9090")  # DNS, Prometheus
     assert {host for host in listening if host} <= set(loopback)
     assert any(listening)
     assert {path.name for path in home.iterdir()} <= {".ray", ".cache", ".config"}

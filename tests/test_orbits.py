@@ -116,6 +116,20 @@ def test_states_that_close_anywhere_are_still_one_orbit():
     assert found.orbits.state.tolist() == [[pytest.approx(np.tanh(0.5), abs=1e-3)]]
 
 
+def test_a_state_that_only_rounding_holds_still_is_not_closed():
+    policy = Policy(3, 4, core="lstm", hidden_size=1).requires_grad_(False)
+    for weight in policy.parameters():
+        weight.zero_()
+    policy.core.bias_ih[:] = torch.tensor([40, 40, 1e-4, 0])  # the cell gains 1e-4 a step, forever
+    driver, state, which = (
+        Driver(policy, random_drives(1)),
+        torch.tensor([[0.5, 1e5]]),
+        np.zeros(1, int),
+    )
+    assert driver.trip(state, which).state[0, 1] == state[0, 1]
+    assert settle(driver, state, which, tolerance=1e-5, max_steps=50).error > 1e-5
+
+
 def test_an_orbit_of_twice_the_drives_period_is_not_closed():
     found = probe(one_unit(gain=-3, keep=0.01), gaussian(20, 1), tolerance=1e-5, max_steps=1000)
     assert (found.orbit == -1).all()
