@@ -23,9 +23,10 @@ MAX_COLUMNS = 2**14
 class Alignment:
     """Each array has an entry for each mode, and there are no more modes than `rank`.
 
-    `held_out` is fitted on three quarters of the groups and measured on the rest. `in_sample` is
-    the paper's figure: fitted and measured on all rows. `p_values` compare each held-out mode with
-    the best mode of each permutation, and none is below that of an earlier mode.
+    `held_out` is fitted on three quarters of the groups and measured on the rest, each with the
+    same weight. `in_sample` is the paper's figure: fitted and measured on all rows. `p_values`
+    compare each held-out mode with the best mode of each permutation of the groups, and none is
+    below that of an earlier mode.
     """
 
     held_out: Matrix
@@ -68,7 +69,11 @@ class Side(NamedTuple):
 
 
 class HeldOut:
-    """The canonical variates of the test rows, `[rows, modes]`, as `neural` and `behavior`."""
+    """The canonical variates of the test rows, `[rows, modes]`, as `neural` and `behavior`.
+
+    In their correlations, every group has the same weight. Otherwise the few commonest paths would
+    move the result, by which side of the split they fell on, further than its interval shows.
+    """
 
     def __init__(self, neural: Side, behavior: Side, split: Split, modes: int) -> None:
         x, y = neural.scores, behavior.scores
@@ -79,8 +84,8 @@ class HeldOut:
         u, v = u - u.mean(0), v - v.mean(0)
         terms = np.ones_like(u), u, v, u * u, v * v, u * v
         self.groups = int(split.test_group.max()) + 1
-        self._sizes = np.bincount(split.test_group).astype(float)
-        members = coo_array((np.ones(len(u)), (split.test_group, np.arange(len(u))))).tocsr()
+        shares = 1 / np.bincount(split.test_group)[split.test_group]
+        members = coo_array((shares, (split.test_group, np.arange(len(u))))).tocsr()
         self._sums = np.stack([members @ term for term in terms], 1)
 
     def correlations(self, weights: Matrix | None = None) -> Matrix:
@@ -89,12 +94,10 @@ class HeldOut:
         return pearson(*np.moveaxis(sums, -2, 0))
 
     def permuted(self, random: np.random.Generator) -> tuple[Matrix, Matrix]:
-        """The null correlations, with behaviour shuffled between whole groups, and p-values."""
-        size, u, v = (np.ascontiguousarray(self._sums[:, term]) for term in range(3))
-        v = v / size
-        n, uu = size.sum(0), (u * u / size).sum(0)
-        shuffled = _shuffled_sums(self._sizes, u, v, PERMUTATIONS, random)
-        found = pearson(n, u.sum(0), shuffled[0], uu, shuffled[1], shuffled[2])
+        """The null correlations of the groups' means, with behaviour shuffled, and p-values."""
+        n, u, v = self._sums[:, :3].transpose(1, 2, 0).copy()
+        totals = [term.sum(1) for term in (n, u, v, u * u, v * v)]
+        found = pearson(*[*totals, _shuffled_products(u, v, PERMUTATIONS, random)])
         # The first is unshuffled, and counts itself.
         best = found.max(1, initial=-1)
         return found[1:], np.maximum.accumulate((best[:, None] >= found[0] - 1e-12).mean(0))
@@ -176,23 +179,17 @@ def _table(values: ArrayLike, name: str) -> NDArray[Any]:
 
 
 @njit(cache=True, nogil=True)
-def _shuffled_sums(
-    size: Matrix, u: Matrix, v: Matrix, count: int, random: np.random.Generator
-) -> Matrix:
-    """The sums of v, v² and uv: as they are, and then for `count` orders of the groups' `v`."""
-    groups, modes = v.shape
-    sums, order = np.zeros((3, count + 1, modes)), np.arange(groups).astype(np.uint32)
-    u, v = u.T.copy(), v.T.copy()
+def _shuffled_products(u: Matrix, v: Matrix, count: int, random: np.random.Generator) -> Matrix:
+    """Each row's dot product: as they are, and then for `count` orders of the columns of `v`."""
+    modes, groups = v.shape
+    products, order = np.zeros((count + 1, modes)), np.arange(groups).astype(np.uint32)
     for k in range(count + 1):
         for group in range(groups if k else 0):
             other = group + int(random.random() * (groups - group))
             order[group], order[other] = order[other], order[group]
         for mode in range(modes):
-            first = second = product = 0.0
+            product = 0.0
             for group in range(groups):
-                value = v[mode, order[group]]
-                first += size[group] * value
-                second += size[group] * value * value
-                product += u[mode, group] * value
-            sums[:, k, mode] = first, second, product
-    return sums
+                product += u[mode, group] * v[mode, order[group]]
+            products[k, mode] = product
+    return products

@@ -84,7 +84,6 @@ def settle(
     period = torch.from_numpy(driver.periods[drive]).to(state.device)
     ones, eps = state.new_ones(count, 1), torch.finfo(state.dtype).eps
     clocks = _Clocks(ones, 0.2 * ones, torch.zeros_like(state))
-    rough = driver.exact is not driver
     # Gains would amplify rounding, so a change too small to matter gets none.
     negligible = tolerance / 8 / size**0.5
 
@@ -100,7 +99,7 @@ def settle(
             # Where rounding exceeds the tolerance, even an error of 0 proves nothing.
             noise = driver.rounding(state)
             rounding = (error < noise) & (~done | (noise > tolerance))
-            stalled[rows] = rounding | (rough & (error <= tolerance))
+            stalled[rows] = rounding | (driver.rough & (error <= tolerance))
             done |= rounding
         if done.any():
             measured = state, error, *trip[2:], periods * period[rows]
@@ -119,7 +118,7 @@ def settle(
 
     if stalled.any():
         finer = settle(
-            driver.exact if rough else driver.precise,
+            driver.exact if driver.rough else driver.precise,
             result.state[stalled].float(),
             drive[stalled.numpy(force=True)],
             tolerance=tolerance,

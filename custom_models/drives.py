@@ -77,10 +77,15 @@ class Driver:
         """The same in double precision."""
         return Driver(deepcopy(self.policy).double(), self._drives)
 
-    @cached_property
+    @property
+    def rough(self) -> bool:
+        """Whether it takes 16-bit products."""
+        return self._anchor is not None
+
+    @property
     def exact(self) -> "Driver":
         """The same with no 16-bit products."""
-        return self if self._anchor is None else Driver(self.policy, self._drives)
+        return Driver(self.policy, self._drives) if self.rough else self
 
     def rounding(self, state: Tensor) -> Tensor:
         """For each row, a closure error below which this driver's arithmetic may dominate."""

@@ -114,6 +114,16 @@ def test_p_values_are_calibrated_with_groups_of_uneven_size():
     assert 0.08 <= np.mean(np.array(smallest) <= 0.2) <= 0.32
 
 
+def test_repeating_a_held_out_sample_changes_nothing():
+    x, y = related(80, [0.8])
+    split = Split.of(np.arange(80), np.random.default_rng(0))
+    sides = Side.of(x, split, 8), Side.of(y, split, 6)
+    repeats = np.arange(len(split.test)).repeat(np.arange(len(split.test)) % 5 + 1)
+    again = Split(split.train, split.test[repeats], split.test_group[repeats])
+    once, often = (HeldOut(*sides, rows, 3).correlations() for rows in (split, again))
+    assert often == pytest.approx(once)
+
+
 def test_a_resample_is_the_correlation_of_the_groups_drawn():
     x, y = related(80, [0.8])
     split = Split.of(np.arange(80) // 2, np.random.default_rng(0))
