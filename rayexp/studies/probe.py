@@ -67,7 +67,7 @@ def study_probe(subject: Subject, files: ShardFiles) -> ProbeStudy:
     found = subject.tiles("Probe drives", 2 * drives + 8, subject.orbits)
     orbits = [orbit for tile in found for orbit in tile if orbit][:drives]
     tiles = plan(orbits, config.probe.states, subject.policy.core.state_size)
-    work = partial(_probe_tile, subject, orbits)
+    work = partial(_probe_tile, subject, tiles)
     paths = files.fill("probe", settings_of("probe", subject), len(tiles), work)
 
     tallies: dict[tuple[str, int], _Tally] = defaultdict(_Tally)
@@ -120,10 +120,9 @@ def plan(orbits: list[Orbit], states: int, state_size: int) -> list[Tile]:
     ]
 
 
-def _probe_tile(subject: Subject, orbits: list[Orbit], number: int) -> pa.Table:
+def _probe_tile(subject: Subject, tiles: list[Tile], number: int) -> pa.Table:
     """A row for each state and network. An orbit's first row also describes the orbit."""
     config, size = subject.config, subject.policy.core.state_size
-    tiles = plan(orbits, config.probe.states, size)
     (orbit, rows), tables = tiles[number], []
     count = len(rows)
     states = torch.from_numpy(subject.random(number).standard_normal((count, size), np.float32))
