@@ -4,27 +4,32 @@ from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rayexp.errors import InputError
+from rayexp.errors import InputError, SearchError
 
 if TYPE_CHECKING:
+    from rayexp import can
     from rayexp.analysis.alignment import align
     from rayexp.analysis.driven import find_cycle
     from rayexp.analysis.fields import potential_field
     from rayexp.analysis.lyapunov import lyapunov_exponent
     from rayexp.api import analyze, demo, evaluate, train, ui
+    from rayexp.can.commands import megatune
     from rayexp.envs.maze import Maze
     from rayexp.policies import load_policy
 
 __all__ = [
     "InputError",
     "Maze",
+    "SearchError",
     "align",
     "analyze",
+    "can",
     "demo",
     "evaluate",
     "find_cycle",
     "load_policy",
     "lyapunov_exponent",
+    "megatune",
     "potential_field",
     "train",
     "ui",
@@ -36,6 +41,7 @@ _HOMES = {
     "find_cycle": "analysis.driven",
     "load_policy": "policies",
     "lyapunov_exponent": "analysis.lyapunov",
+    "megatune": "can",
     "potential_field": "analysis.fields",
 }
 
@@ -44,6 +50,8 @@ def __getattr__(name: str) -> Any:
     """Exports load on first use, since torch and Ray take seconds to import."""
     if name not in __all__:
         raise AttributeError(f"module 'rayexp' has no attribute {name!r}")
+    if name == "can":
+        return import_module("rayexp.can")
     return getattr(import_module(f"rayexp.{_HOMES.get(name, 'api')}"), name)
 
 

@@ -2,28 +2,27 @@
 
 import logging
 import os
-import shlex
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rayexp.config import ANALYSES, AnalyzeConfig, EvaluateConfig, StudyConfig
+from rayexp.config import ANALYSES, AnalyzeConfig, EvaluateConfig, StudyConfig, TrainConfig
 from rayexp.errors import InputError, suggest
-from rayexp.loading import flatten, resolve
-from rayexp.runs import Run, check_free, newest_run
+from rayexp.loading import presets, resolve, train_config
+from rayexp.runs import TRAIN, Run, check_free, newest_run
+from rayexp.starting import Command, Location, Overrides
 from rayexp.tracking import Mirror, ui_command
-from rayexp.training.starting import plan
 from rayexp.workers import check_workers
 
 if TYPE_CHECKING:
     from rayexp.policies import RunPolicy
     from rayexp.studies.evaluation import Evaluation
 
-Location = str | os.PathLike[str]
-Overrides = Mapping[str, Any] | None
 Study = TypeVar("Study", bound=StudyConfig)
 
+_MAY_CHANGE = "stop.iterations", "stop.minutes", "workers", "device", "checkpoint_every"
+_TRAIN = Command(TRAIN, TrainConfig, train_config, presets(), _MAY_CHANGE)
 _DEMO_SIZES = {
     "stability.levels": 64,
     "perturbation.levels": 32,
@@ -47,7 +46,7 @@ def train(
     With `resume`, go on with `out`, with the run folder `source`, or else with the newest run of
     `source` under `./runs`.
     """
-    config, run = plan(source, overrides or {}, out, resume)
+    config, run = _TRAIN.plan(source, overrides, out, resume)
     check_workers(config.workers or 0)
     from rayexp.policies import check_device, load_policy
     from rayexp.report import write_report
@@ -56,9 +55,7 @@ def train(
     from rayexp.training.session import train_run
 
     check_device(config.device)
-    settings = [f"{key}={value}" for key, value in flatten(overrides or {}).items()]
-    command = shlex.join(["rayexp", "train", os.fspath(source), *settings])
-    run = run or Run.create(out, Path(source).stem, config, command=command)
+    run = run or _TRAIN.create(source, overrides, out, config)
     mirror = Mirror(run)
     with run.locked(), mirror.running():
         run.write_config(config)
@@ -66,7 +63,7 @@ def train(
         try:
             train_run(run, mirror.sync)
         except KeyboardInterrupt:
-            log.warning("Stopped. To go on: rayexp train %s --resume", shlex.quote(str(run.path)))
+            log.warning("Stopped. To go on: %s", _TRAIN.resuming(run))
             raise
         test = EvaluateConfig(env=config.env)
         save_evaluation(run, test, evaluate_policy(load_policy(run), test))

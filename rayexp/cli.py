@@ -3,15 +3,16 @@
 import json
 import logging
 import os
+import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import rayexp
-from rayexp.errors import InputError
+from rayexp.errors import InputError, SearchError
 
 if TYPE_CHECKING:
     from rayexp.runs import Run
@@ -23,6 +24,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+can = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(can, name="can", help="Spiking attractor networks that learn to count.")
 
 Source = Annotated[
     str, typer.Argument(metavar="RUN", help="A run folder, or a bundled checkpoint's name.")
@@ -32,6 +35,15 @@ Settings = Annotated[
     typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as seed=1.", show_default=False),
 ]
 Out = Annotated[str | None, typer.Option(metavar="DIR", help="A new or empty folder to write.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on with a run that was stopped.")]
+Network = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[PRESET|FILE]",
+        help="ring, snake, ring-published, snake-published, or a YAML or megatuner's file.",
+        show_default=False,
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
@@ -53,9 +65,7 @@ def train(
     ],
     settings: Settings = None,
     out: Out = None,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Go on from the last checkpoint of a run.")
-    ] = False,
+    resume: Resume = False,
     as_json: Json = False,
 ) -> None:
     """Train an agent into a run folder."""
@@ -108,6 +118,55 @@ def ui(
     os.execv(sys.executable, ui_command(port))
 
 
+@can.command("train")
+def can_train(
+    source: Network = None,
+    settings: Settings = None,
+    out: Out = None,
+    resume: Resume = False,
+    as_json: Json = False,
+) -> None:
+    """Train a network, by default ring, and say whether it is an attractor."""
+    _print(_can(rayexp.can.train, source, settings, out, resume), as_json)
+
+
+@can.command("megatune")
+def can_megatune(
+    source: Network = None,
+    settings: Settings = None,
+    out: Out = None,
+    resume: Resume = False,
+    as_json: Json = False,
+) -> None:
+    """Search for a network's settings on Ray Tune, and verify the winner."""
+    result = _can(rayexp.can.megatune, source, settings, out, resume)
+    if not as_json:
+        del result["stages"]
+        result["probe"] = {
+            key: value for key, value in result["probe"][0].items() if key != "changes"
+        }
+        for found in result["verification"].values():
+            del found["moves"], found["phase_lengths"]
+    _print(result, as_json)
+
+
+@can.command("table")
+def can_table(
+    source: Network = None,
+    settings: Settings = None,
+    out: Out = None,
+    resume: Resume = False,
+    as_json: Json = False,
+) -> None:
+    """The paper's Table 1 over several seeds, or one preset's four cells."""
+    result = _can(rayexp.can.table, source, settings, out, resume)
+    if not as_json:
+        cases = "topology", "controller", "curriculum", "horizon"
+        figures = "paper", "training_accuracy", "accuracy", "verdict", "locked_out"
+        _print_table(result["cells"], *cases, *figures)
+    _print(result, as_json)
+
+
 def main() -> None:
     log = logging.getLogger("rayexp")
     log.addHandler(logging.StreamHandler())
@@ -115,7 +174,7 @@ def main() -> None:
     log.propagate = False
     try:
         app(prog_name="rayexp")
-    except (InputError, OSError, FloatingPointError) as error:
+    except (InputError, OSError, FloatingPointError, SearchError) as error:
         log.error("Error: %s", error)
         sys.exit(2 if isinstance(error, InputError) else 1)
 
@@ -128,6 +187,27 @@ def _overrides(settings: list[str] | None) -> dict[str, str]:
             raise InputError(f"Expected KEY=VALUE with no spaces, such as seed=1, not {setting!r}.")
         overrides[key.strip().lower()] = value
     return overrides
+
+
+def _can(
+    command: Callable[..., Any],
+    source: str | None,
+    settings: list[str] | None,
+    out: str | None,
+    resume: bool,
+) -> dict[str, Any]:
+    from pydantic import TypeAdapter
+
+    if source and "=" in source and not os.path.exists(source):
+        settings, source = [source, *(settings or [])], None
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with redirect_stdout(sys.stderr):
+        named = {"source": source} if source else {}
+        result = command(**named, overrides=_overrides(settings), out=out, resume=resume)
+    fields = TypeAdapter(type(result)).dump_python(result, mode="json")
+    return {key: value for key, value in fields.items() if value is not None} | {
+        "report": str(result.report)
+    }
 
 
 def _outcome(run: "Run") -> dict[str, Any]:
@@ -152,6 +232,16 @@ def _print(result: Mapping[str, Any], as_json: bool, indent: str = "") -> None:
                 print(f"{indent}[{verdict['outcome']}] {verdict['claim']}")
         elif not (isinstance(value, list) and any(isinstance(v, Mapping) for v in value)):
             print(f"{indent}{key}: {_shown(value)}")
+
+
+def _print_table(rows: list[dict[str, Any]], *columns: str) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(*columns, box=None)
+    for values in ([row[name] for name in columns] for row in rows):
+        table.add_row(*(f"{v:.3f}" if isinstance(v, float) else str(v) for v in values))
+    Console(width=120).print(table)
 
 
 def _shown(value: Any) -> str:

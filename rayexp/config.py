@@ -1,22 +1,14 @@
 """Every setting, with its default and its limits. `docs/configuration.md` explains them."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-Count = Annotated[int, Field(ge=1, le=10**9)]
-Steps = Annotated[int, Field(ge=1, le=10**6)]
-Positive = Annotated[float, Field(gt=0, le=10**6)]
-Weight = Annotated[float, Field(ge=0, le=1000)]
-Share = Annotated[float, Field(ge=0, le=1)]
+from rayexp.settings import Count, Positive, Seed, Settings, Share, Steps, Weight, Workers
 
 ANALYSES = "cycles", "stability", "perturbation", "probe", "alignment", "injection", "emergence"
 MAX_BATCH_STEPS = 2**24
 MAX_MINIBATCH_VALUES = 2**30
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class MazeSettings(Settings):
@@ -122,8 +114,8 @@ class ESSettings(Annealed):
 
 
 class Shared(Settings):
-    seed: int = Field(default=0, ge=0, lt=2**63)
-    workers: int | None = Field(default=None, ge=0, le=4096)
+    seed: Seed = 0
+    workers: Workers | None = None
     device: str = Field(default="cpu", pattern=r"^(cpu|cuda)$")
     env: MazeSettings = MazeSettings()
 
@@ -137,12 +129,12 @@ class TrainConfig(Shared):
     es: ESSettings = ESSettings()
 
     @property
-    def unused_method(self) -> str:
-        return "es" if self.method == "ppo" else "ppo"
+    def unused(self) -> set[str]:
+        return {"es" if self.method == "ppo" else "ppo"}
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        if (unused := self.unused_method) in self.model_fields_set:
+        for unused in self.unused & self.model_fields_set:
             raise ValueError(
                 f"{unused}.* has no effect with method={self.method}: remove those keys, "
                 f"or start from the preset maze-{unused}-gru"

@@ -1,4 +1,4 @@
-"""The error that rayexp raises for anything that its user can put right."""
+"""The errors that rayexp raises for anything that its user can put right."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """Its message names the file, key or value at fault, and the fix."""
+
+
+class SearchError(RuntimeError):
+    """A search ran, and can give no winner. What it finished is kept."""
 
 
 def suggest(word: str, choices: Collection[str]) -> str:

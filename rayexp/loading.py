@@ -1,10 +1,13 @@
 """Turns presets, YAML files and overrides into checked settings, or into one clear message."""
 
-from collections.abc import Iterator, Mapping
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
+from numbers import Number
 from pathlib import Path
 from re import fullmatch
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -12,11 +15,14 @@ from pydantic.fields import FieldInfo
 
 from rayexp.config import Shared, TrainConfig
 from rayexp.errors import InputError, suggest
+from rayexp.settings import Settings
+from rayexp.tuning.space import AxisText
 
 PRESETS = Path(__file__).parent / "presets"
+CAN_PRESETS = PRESETS / "can"
 MAX_FILE_BYTES = 2**16
 
-Config = TypeVar("Config", bound=Shared)
+Config = TypeVar("Config", bound=Settings)
 
 
 class _Loader(yaml.BaseLoader):
@@ -32,16 +38,24 @@ class _Loader(yaml.BaseLoader):
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """A file's settings under dotted keys."""
+    return _read(path, lambda content: yaml.load(content, _Loader))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return _read(path, json.loads)
+
+
+def _read(path: Path, parse: Callable[[bytes], Any]) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise InputError(f"a config file has at most {MAX_FILE_BYTES:,} bytes")
-        settings = yaml.load(content, _Loader)
+        settings = parse(content)
         if not isinstance(settings, dict):
             raise InputError("expected lines of the form `key: value`")
         return flatten(settings)
-    except (OSError, yaml.YAMLError, RecursionError, InputError) as error:
+    except (OSError, yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"Can't read {path}: {error}") from None
 
 
@@ -77,34 +91,40 @@ def resolve(kind: type[Config], *layers: Mapping[str, Any]) -> Config:
             raise InputError(f"{first['ctx']['error']}.") from None
         key = ".".join(map(str, first["loc"]))
         raise InputError(f"{key}={first['input']!r}: {first['msg']}.") from None
-    from rayexp.envs.maze_layouts import check_drawable
+    if isinstance(config, Shared):
+        from rayexp.envs.maze_layouts import check_drawable
 
-    check_drawable(config.env.size, config.env.wall_density)
+        check_drawable(config.env.size, config.env.wall_density)
     return config
 
 
-def presets() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
+def presets(folder: Path = PRESETS) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def train_config(source: str | Path, overrides: Mapping[str, Any]) -> TrainConfig:
-    """From a preset's name or a YAML file, which may name a `preset` to start from."""
-    known = presets()
+def layers(source: str | Path, known: Mapping[str, Path]) -> list[Mapping[str, Any]]:
+    """The settings of a preset or a YAML file, after those of any `preset` that it starts from."""
     path = known.get(str(source).lower(), Path(source).expanduser())
     if not path.exists():
         raise InputError(f"No preset or file is named {source}. {suggest(str(source), known)}")
-    settings, base = read_yaml(path), {}
-    if "preset" in settings:
-        name = str(_plain("preset", settings.pop("preset"), FieldInfo()))
-        if name not in known:
-            raise InputError(f"{path}: unknown preset {name}. {suggest(name, known)}")
-        base = read_yaml(known[name])
-    return resolve(TrainConfig, base, settings, overrides)
+    settings = read_yaml(path)
+    if "preset" not in settings:
+        return [settings]
+    name = str(_plain("preset", settings.pop("preset"), FieldInfo()))
+    if name not in known:
+        raise InputError(f"{path}: unknown preset {name}. {suggest(name, known)}")
+    return [*layers(name, known), settings]
 
 
-def dump(config: TrainConfig) -> dict[str, Any]:
+def train_config(source: str | Path, overrides: Mapping[str, Any]) -> TrainConfig:
+    if str(source).lower() in presets(CAN_PRESETS) and not Path(source).exists():
+        raise InputError(f"{source} is an attractor network. Run: rayexp can train {source}")
+    return resolve(TrainConfig, *layers(source, presets()), overrides)
+
+
+def dump(config: Settings) -> dict[str, Any]:
     """Every setting that has an effect, as `resolve` accepts it."""
-    return config.model_dump(exclude={config.unused_method})
+    return config.model_dump(mode="json", exclude=config.unused)
 
 
 def _fields(kind: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -116,13 +136,24 @@ def _fields(kind: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Fiel
 
 
 def _plain(key: str, value: Any, field: FieldInfo) -> Any:
+    if AxisText in get_args(field.annotation) and value is not None:
+        choices = value if isinstance(value, list | tuple) else [value]
+        if not all(isinstance(choice, str | Number) for choice in choices):
+            raise InputError(f"{key} takes a range such as 2..32, or a list of values.")
+        value = ", ".join(map(str, choices))
     if isinstance(value, Mapping | list | tuple | set):
         raise InputError(f"{key} takes a single value, not a list or a section.")
     if isinstance(value, bool) and field.annotation is not bool:
         raise InputError(f"{key}={value}: this setting is not true or false.")
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
     if not isinstance(value, str):
         return value
     text = value.strip().lower()
     if fullmatch(r"[\d]+(\.\d*)?e\+?\d{1,2}", text):
         return format(Decimal(text), "f")  # so that a count may be written 1e4
-    return None if text in ("null", "none", "~") else text
+    if text in ("null", "none", "~"):
+        return None
+    return (
+        Path(value.strip()).expanduser().resolve() if Path in get_args(field.annotation) else text
+    )

@@ -16,7 +16,7 @@ from rayexp.custom_models.policy import Policy
 from rayexp.custom_models.symmetry import Tying
 from rayexp.envs.maze import Maze
 from rayexp.errors import InputError
-from rayexp.runs import POLICY_FILE, STATE_FILE, TRAINER_FILE, Row, Run
+from rayexp.runs import POLICY_FILE, STATE_FILE, TRAIN, TRAINER_FILE, Row, Run
 
 
 def make_env(settings: MazeSettings) -> Maze:
@@ -64,7 +64,7 @@ def untrained_policy(config: TrainConfig, scale: float) -> RunPolicy:
 
 def load_policy(source: str | os.PathLike[str]) -> RunPolicy:
     """The policy at the last checkpoint of a run, a run folder or a bundled name."""
-    run = Run.open(source)
+    (run := Run.open(source)).check_kind(TRAIN)
     if not run.checkpoints:
         raise InputError(f"{run.path} has no checkpoint yet. Train it with --resume.")
     return load_checkpoint(run, run.checkpoints[-1])

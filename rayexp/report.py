@@ -1,17 +1,15 @@
-"""`report.html`: one page, with its figures inside it, drawn from what the run folder holds."""
+"""A policy's report, drawn from what the run folder holds."""
 
-from base64 import b64encode
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
 from plotly.offline import get_plotlyjs
 
 from rayexp.analysis.figures import alignment, cycles, dynamics, scenes, training
 from rayexp.analysis.figures.style import Arrays
 from rayexp.config import ANALYSES
+from rayexp.pages import write_page
 from rayexp.runs import Run
 from rayexp.studies.injection import CONDITIONS
 from rayexp.studies.results import load_arrays
@@ -56,13 +54,11 @@ def write_report(run: Run) -> None:
         (run.path / f"figures/{name}.png").unlink(missing_ok=True)
     turnable = drawn(_SCENES)
 
-    pages = Environment(
-        loader=PackageLoader("rayexp", "templates"), autoescape=True, undefined=StrictUndefined
-    )
-    page = pages.get_template("report.html").render(
-        about=run.read("run.json"),
+    write_page(
+        run,
+        "report.html",
+        figures,
         config=run.config,
-        config_text=(run.path / "config.yaml").read_text("utf-8"),
         last=run.curve[-1],
         evaluation=run.result("evaluation"),
         results=results,
@@ -70,15 +66,6 @@ def write_report(run: Run) -> None:
         verdicts=[v for saved in results.values() for v in saved["result"].get("verdicts", ())],
         levels=[int(example["level"]) for example in cycles.examples(arrays.get("cycles", {}))],
         conditions=CONDITIONS,
-        images={name: _save(run, name, figure) for name, figure in figures.items()},
         scenes=turnable,
         plotly=get_plotlyjs() if turnable else "",
     )
-    with run.writing("report.html") as path:
-        path.write_text(page, "utf-8")
-
-
-def _save(run: Run, name: str, figure: Figure) -> str:
-    with run.writing(f"figures/{name}.png") as path:
-        figure.savefig(path, dpi=130)
-        return b64encode(path.read_bytes()).decode()

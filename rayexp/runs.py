@@ -20,8 +20,10 @@ from filelock import FileLock, Timeout
 from rayexp.config import TrainConfig
 from rayexp.errors import InputError, suggest
 from rayexp.loading import PRESETS, dump, read_yaml, resolve
+from rayexp.settings import Settings
 
 FORMAT = 1
+TRAIN = "train"  # the kind of a policy's run
 RUNS = Path("runs")
 POLICY_FILE, TRAINER_FILE, STATE_FILE = "policy.safetensors", "trainer.safetensors", "state.json"
 _LOCK = ".lock"
@@ -61,7 +63,7 @@ class Run:
 
     @classmethod
     def create(
-        cls, out: str | os.PathLike[str] | None, name: str, config: TrainConfig, **notes: Any
+        cls, out: str | os.PathLike[str] | None, name: str, config: Settings, **notes: Any
     ) -> "Run":
         """Start a run in `out`, which must be new or empty, or else in a new folder of `./runs`."""
         run = cls(_new_folder(name) if out is None else check_free(out))
@@ -79,8 +81,13 @@ class Run:
     def bundled(self) -> bool:
         return self.path.is_relative_to(PRESETS.resolve())
 
+    def check_kind(self, wanted: str) -> None:
+        if (kind := self.read("run.json").get("kind", TRAIN)) != wanted:
+            raise InputError(f"{self.path} is a run of `rayexp {kind}`, not of `rayexp {wanted}`.")
+
     @property
     def config(self) -> TrainConfig:
+        self.check_kind(TRAIN)
         return resolve(TrainConfig, read_yaml(self.path / "config.yaml"))
 
     @property
@@ -117,7 +124,7 @@ class Run:
         with self.writing(name) as path:
             path.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n")
 
-    def write_config(self, config: TrainConfig) -> None:
+    def write_config(self, config: Settings) -> None:
         with self.writing("config.yaml") as path:
             path.write_text(yaml.safe_dump(dump(config), sort_keys=False))
 

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
@@ -28,7 +28,10 @@ _DEFAULTS = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
 }
-_OUTPUTS = "config.yaml", "run.json", "curve.json", "report.html", "results/*", "figures/*"
+_OUTPUTS = (
+    *("config.yaml", "run.json", "curve.json", "report.html", "results/*", "figures/*"),
+    *("megatune_best_*.json", "phaseA_state_*.json.gz"),
+)
 
 log = logging.getLogger(__name__)
 
@@ -98,14 +101,12 @@ class Mirror:
         identity = f"{int(self._run.read('run.json')['id'], 16):032x}"
         if found := client.search_runs([experiment], f"tags.`rayexp.id` = '{identity}'"):
             return client, found[0]
-        config = self._run.config
-        tags = {
-            "rayexp.id": identity,
-            "task": "maze",
-            "method": config.method,
-            "core": config.model.core,
-        }
+        tags = {"rayexp.id": identity, **self._tags()}
         return client, client.create_run(experiment, tags=tags, run_name=self._run.path.name)
+
+    def _tags(self) -> dict[str, str]:
+        config = self._run.config
+        return {"task": "maze", "method": config.method, "core": config.model.core}
 
     def _copy_numbers(self, client: "MlflowClient", tracked: "TrackedRun") -> None:
         from mlflow.entities import Metric, Param, RunTag
@@ -120,7 +121,7 @@ class Mirror:
         ]
         for file in run.path.glob("results/*.json"):
             saved = (run.result(file.stem) or {}).get("result", {})
-            for key, value in _leaves(file.stem, saved):
+            for key, value in leaves({file.stem: saved}):
                 if isinstance(value, int | float) and tracked.data.metrics.get(key) != value:
                     points.append((key, value, run.curve[-1]["steps"]))
         # A parameter can't change, so what a resumed run changes is shown as a tag.
@@ -156,12 +157,12 @@ class Mirror:
                 self._copied[str(file)] = changed
 
 
-def _leaves(name: str, value: object) -> Iterator[tuple[str, object]]:
-    if isinstance(value, dict):
-        for key, entry in value.items():
-            yield from _leaves(f"{name}.{key}", entry)
-    else:
-        yield name, value
+def leaves(values: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def ui_command(port: int) -> list[str]:

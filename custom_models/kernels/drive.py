@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rayexp.custom_models.cells import CELLS, ONE
-from rayexp.custom_models.kernels.gates import SOURCE_DIGEST, read_gate_pairs
+from rayexp.custom_models.kernels.digest import SOURCE_DIGEST
+from rayexp.custom_models.kernels.gates import read_gate_pairs
 from rayexp.custom_models.kernels.matmul import PANEL, affine
 from rayexp.custom_models.kernels.vectors import LANES, load, load_pair, scratch, store, total
 

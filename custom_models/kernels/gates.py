@@ -1,8 +1,6 @@
 """Teaches numba the cells, so that their torch definitions compile as they stand, on vectors."""
 
-import hashlib
 import inspect
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +11,6 @@ from numpy.typing import NDArray
 
 from rayexp.custom_models import cells
 from rayexp.custom_models.kernels.vectors import LANES, clamp, load, load_pair, store
-
-# numba's disk cache notices edits to a kernel's own file only, but its key includes the kernel's
-# closure. Kernels close over this digest so that an edit to what they call recompiles them too.
-_SOURCES = [Path(cells.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
-SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()
 
 # tanh(x) = x P(x^2) / Q(x^2): a minimax fit on |x| <= 9, with relative error 2e-8 before rounding.
 _LIMIT, _HALF = np.array([9, 0.5], "f")

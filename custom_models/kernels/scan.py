@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from rayexp.custom_models.cells import CELLS
-from rayexp.custom_models.kernels.gates import SOURCE_DIGEST, read_gates, write_gates
+from rayexp.custom_models.kernels.digest import SOURCE_DIGEST
+from rayexp.custom_models.kernels.gates import read_gates, write_gates
 from rayexp.custom_models.kernels.matmul import (
     PANEL,
     TILE_ROWS,

@@ -10,7 +10,8 @@ from numba import njit
 from numpy.typing import NDArray
 
 from rayexp.custom_models.cells import CELLS
-from rayexp.custom_models.kernels.gates import SOURCE_DIGEST, read_gates
+from rayexp.custom_models.kernels.digest import SOURCE_DIGEST
+from rayexp.custom_models.kernels.gates import read_gates
 from rayexp.custom_models.kernels.matmul import PANEL, SMALL_INTEGER, affine, pack, pad
 from rayexp.custom_models.kernels.vectors import LANES, clamp, load, scratch, store, total
 

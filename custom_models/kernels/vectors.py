@@ -105,14 +105,48 @@ def clamp(typing_context: Any, values: Any, low: Any, high: Any) -> Any:
 
 
 @intrinsic
+def at_least(typing_context: Any, values: Any, bound: Any) -> Any:
+    """1 in the lanes that reach `bound`, and 0 in the others."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values, lanes = arguments[0], arguments[0].type.count
+        reached = builder.fcmp_ordered(">=", values, splat(builder, arguments[1], lanes))
+        return builder.select(reached, values.type([1.0] * lanes), values.type(None))
+
+    return values(values, types.float32), generate
+
+
+@intrinsic
+def magnitude(typing_context: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = arguments[0].type
+        return call(builder, f"llvm.fabs.v{kind.count}f32", kind, arguments[0])
+
+    return values(values), generate
+
+
+@intrinsic
+def nonzero_bits(typing_context: Any, values: Any) -> Any:
+    """An integer whose bit `i` is set if lane `i` is not zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = arguments[0].type
+        lanes = builder.fcmp_unordered("!=", arguments[0], kind(None))
+        return builder.zext(builder.bitcast(lanes, ir.IntType(kind.count)), ir.IntType(64))
+
+    return types.int64(values), generate
+
+
+@intrinsic
 def total(typing_context: Any, values: Any) -> Any:
     """The sum of the lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        name, zero = f"llvm.vector.reduce.fadd.v{LANES}f32", ir.FloatType()(-0.0)
+        name = f"llvm.vector.reduce.fadd.v{arguments[0].type.count}f32"
+        zero = ir.FloatType()(-0.0)
         return call(builder, name, zero.type, zero, arguments[0], fastmath=["reassoc"])
 
-    return types.float32(vector), generate
+    return types.float32(values), generate
 
 
 def _access(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:

@@ -1,0 +1,1 @@
+"""The spiking attractor network that learns to count."""

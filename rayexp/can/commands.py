@@ -1,0 +1,131 @@
+"""The commands of `rayexp can`. Each checks its input before it writes anything or starts Ray."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from rayexp.can.config import PAPER, CanConfig, can_config, check_search, refuse_unused
+from rayexp.errors import InputError
+from rayexp.loading import CAN_PRESETS, presets, read_yaml, resolve
+from rayexp.nesting import NestedMirror
+from rayexp.runs import Run
+from rayexp.starting import Command, Location, Overrides
+from rayexp.workers import check_workers
+
+if TYPE_CHECKING:
+    from rayexp.can.megatuning import Megatuned
+    from rayexp.can.tabulating import Table
+    from rayexp.can.training import Trained
+    from rayexp.custom_models.attractor.network import Network
+
+log = logging.getLogger(__name__)
+
+_TRAIN = Command("can train", CanConfig, can_config, presets(CAN_PRESETS), ("workers",))
+_MEGATUNE = replace(_TRAIN, kind="can megatune")
+_NO_SEARCH = {"search": "it is for rayexp can megatune"}
+
+
+def train(
+    source: Location = "ring",
+    overrides: Overrides = None,
+    *,
+    out: Location | None = None,
+    resume: bool = False,
+) -> "Trained":
+    """Train one network and its control, test them frozen, and give the verdict.
+
+    `source` is a preset, a YAML file or a `megatune_best_<topology>.json`.
+    """
+    config, run = _TRAIN.plan(source, overrides, out, resume)
+    refuse_unused(overrides, _NO_SEARCH | {"table": "it is for rayexp can table"})
+    snapshot, notes = _snapshot(config, run)
+    from rayexp.can.training import train_into
+
+    run = run or _TRAIN.create(source, overrides, out, config, **notes)
+    with _writing(_TRAIN, run, config) as mirror:
+        return train_into(run, mirror, config.plain, snapshot)
+
+
+def megatune(
+    source: Location = "ring",
+    overrides: Overrides = None,
+    *,
+    out: Location | None = None,
+    resume: bool = False,
+) -> "Megatuned":
+    """Search for the network's settings on Ray Tune, then probe and verify the winner."""
+    config, run = _MEGATUNE.plan(source, overrides, out, resume)
+    check_search(config, overrides)
+    check_workers(config.workers or 0)
+    snapshot, notes = _snapshot(config, run)
+    from rayexp.can.megatuning import megatune_into
+
+    run = run or _MEGATUNE.create(source, overrides, out, config, **notes)
+    with _writing(_MEGATUNE, run, config) as mirror:
+        return megatune_into(run, mirror, config, snapshot)
+
+
+def table(
+    source: Location = PAPER,
+    overrides: Overrides = None,
+    *,
+    out: Location | None = None,
+    resume: bool = False,
+) -> "Table":
+    """The paper's Table 1 over several seeds; or its four cells for one preset or file."""
+    from rayexp.can.table_plan import plan_table
+
+    command = replace(_TRAIN, kind="can table", presets=[PAPER, *_TRAIN.presets])
+    decided = "the table has a cell for each"
+    unused = _NO_SEARCH | {"controller.kind": decided, "training.counting": decided}
+    refuse_unused(overrides, unused)
+    config, run, cases, notes = plan_table(command, source, overrides, out, resume)
+    snapshot, more = _snapshot(config, run)
+    from rayexp.can.tabulating import table_into
+
+    run = run or command.create(source, overrides, out, config, **notes, **more)
+    with _writing(command, run, config) as mirror:
+        return table_into(run, mirror, config, cases, snapshot)
+
+
+def load_network(source: Location) -> "Network":
+    """The trained network of a `can train` run. `matrices()` gives its weights."""
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    from rayexp.can.training import NETWORK_FILE
+    from rayexp.custom_models.attractor.network import Network
+
+    (run := Run.open(source)).check_kind(_TRAIN.kind)
+    config = resolve(CanConfig, read_yaml(run.path / "config.yaml"))
+    try:
+        return Network.of(config.network, load_file(run.path / NETWORK_FILE))
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"Can't read {run.path / NETWORK_FILE}: {error}") from None
+
+
+def _snapshot(config: CanConfig, run: Run | None) -> tuple["Network | None", dict[str, Any]]:
+    if not (path := config.phase_a.snapshot):
+        return None, {}
+    from rayexp.can.snapshots import read_snapshot
+
+    network, digest = read_snapshot(config), hashlib.sha256(path.read_bytes()).hexdigest()
+    if run and run.read("run.json").get("snapshot_sha256") != digest:
+        raise InputError(f"{path} has changed since {run.path} began. Restore it, or start anew.")
+    return network, {"snapshot_sha256": digest}
+
+
+@contextmanager
+def _writing(command: Command[CanConfig], run: Run, config: CanConfig) -> Iterator[NestedMirror]:
+    tags = {"task": "counting", "method": command.kind, "core": "spiking"}
+    mirror = NestedMirror(run, config, tags)
+    with run.locked(), mirror.running():
+        log.info("Run folder: %s", run.path)
+        try:
+            yield mirror
+        except KeyboardInterrupt:
+            log.warning("Stopped. To go on: %s", command.resuming(run))
+            raise

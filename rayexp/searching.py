@@ -1,0 +1,102 @@
+"""Runs a staged search into a run folder, from which it resumes, and into MLflow."""
+
+import csv
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from rayexp.errors import InputError
+from rayexp.nesting import NestedMirror, Part
+from rayexp.progress import progress
+from rayexp.runs import Run
+from rayexp.tuning.staged import Journal, Ranking, Scored, Search, Stage
+
+log = logging.getLogger(__name__)
+_RESULTS = TypeAdapter(list[Scored])
+
+
+def search_into(
+    run: Run, mirror: NestedMirror, stages: Sequence[Stage], workers: int | None, tracked: int
+) -> dict[str, Ranking]:
+    """Each stage's best `tracked` candidates, and as many that raised, become MLflow runs."""
+    with ExitStack() as bars:
+        search = Search(stages, _RunJournal(run, mirror, tracked, bars))
+        if workers == 0 or search.finished:
+            return search.run_here()
+        import ray
+
+        from rayexp.cluster import connected
+        from rayexp.tuning.on_tune import run_on_tune
+
+        with connected(workers or 1):
+            return run_on_tune(search, workers or int(ray.cluster_resources()["CPU"]))
+
+
+def stage_summary(ranking: Ranking) -> dict[str, Any]:
+    scores = [entry.score for entry in ranking.scored if entry.score is not None]
+    return {
+        "candidates": len(ranking.scored),
+        "rejected": sum(entry.rejected is not None for entry in ranking.scored),
+        "errors": sum(entry.error is not None for entry in ranking.scored),
+        "kept": len(ranking.kept),
+        "best_score": max(scores, default=None),
+        "seconds": ranking.seconds,
+        "worker_seconds": sum(entry.seconds for entry in ranking.scored),
+    }
+
+
+def write_table(run: Run, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+    with run.writing(name) as path, path.open("w", encoding="utf-8", newline="") as file:
+        table = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
+        table.writeheader()
+        table.writerows(rows)
+
+
+class _RunJournal(Journal):
+    def __init__(self, run: Run, mirror: NestedMirror, tracked: int, bars: ExitStack) -> None:
+        self._run, self._mirror, self._tracked, self._bars = run, mirror, tracked, bars
+        self._show: Callable[[float, float, str], None] | None = None
+
+    def recall(self, stage: str) -> list[Scored]:
+        found = []
+        for path in sorted(self._run.path.glob(f"results/batches/{stage}/*.json")):
+            try:
+                found += _RESULTS.validate_json(path.read_bytes())
+            except ValidationError:
+                raise InputError(f"{path} is damaged. Delete it to repeat its work.") from None
+        return found
+
+    def scored(self, stage: str, results: list[Scored], done: int, total: int) -> None:
+        with self._run.writing(f"results/batches/{stage}/{results[0].index:06d}.json") as path:
+            path.write_bytes(_RESULTS.dump_json(results))
+        self._show = self._show or self._bars.enter_context(progress(stage, "candidates"))
+        if done < total:
+            self._show(done / total, done, "")
+
+    def ranked(self, stage: str, ranking: Ranking) -> None:
+        self._bars.close()
+        self._show, summary = None, stage_summary(ranking)
+        log.info("%s: kept %d of %d candidates", stage, summary["kept"], summary["candidates"])
+        raised = [entry for entry in ranking.scored if entry.error]
+        if raised:
+            log.warning("%s: %d raised an error, such as %s", stage, len(raised), raised[0].error)
+        rows = [{"candidate": e.index, **e.candidate, **_values(e)} for e in ranking.scored]
+        write_table(self._run, f"results/stage_{stage}.csv", rows)
+
+        shown = [entry for entry in ranking.scored if not entry.error][: self._tracked]
+        parts = [
+            Part(
+                f"{stage}-{entry.index}", entry.candidate, _values(entry), failed=bool(entry.error)
+            )
+            for entry in shown + raised[: self._tracked]
+        ]
+        whole = self._mirror.whole
+        whole.parts = [*whole.parts, Part(stage, {}, summary, parts)]
+        self._mirror.sync()
+
+
+def _values(entry: Scored) -> dict[str, Any]:
+    return {"score": entry.score, **entry.metrics, "rejected": entry.rejected, "error": entry.error}
