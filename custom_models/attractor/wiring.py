@@ -21,10 +21,11 @@ def cue_images(topology: str, symbols: int) -> NDArray[np.bool_]:
     radius = 0.6 * max(symbols, 10)
     side = 2 * int(np.ceil(round(radius, 6))) + 4
     rows, columns = np.divmod(np.arange(side**2), side)
-    centres = (side - 1) / 2 * (1 + 1j) + radius * np.exp(2j * np.pi * order / symbols)
-    # Rounded, so that pixels that are equally near tie on every machine.
-    distances = np.abs(columns + 1j * rows - centres).round(9)
-    return distances.argsort(stable=True).argsort() < LIT_PIXELS
+    angles, middle = 2 * np.pi * order / symbols, (side - 1) / 2
+    # The rounding of sin(π) settles a tie in symbol 5, as it did in the reference's snapshots.
+    across, down = middle + radius * np.cos(angles), middle + radius * np.sin(angles)
+    squares = (columns - across) ** 2 + (rows - down) ** 2
+    return squares.argsort(stable=True).argsort() < LIT_PIXELS
 
 
 def distances(topology: str, symbols: int, folds: int) -> NDArray[np.float64]:
