@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rayexp.custom_models.attractor.settings import NetworkSettings
 from rayexp.custom_models.attractor.wiring import SIDE, cue_images, distances
 from rayexp.custom_models.kernels.controller import ACTIONS, FEATURES
-from rayexp.custom_models.kernels.spikes import GROUP, Floats, Weights
+from rayexp.custom_models.kernels.spikes import GROUP, WIDTH, Floats, Reach, Weights
 from rayexp.custom_models.kernels.vectors import scratch
 
 _PADDING = 32  # the same on every processor
@@ -27,6 +27,16 @@ def padded(*shape: int) -> Floats:
     """Zeros whose last axis is rounded up to whole vectors."""
     width = -(-shape[-1] // _PADDING) * _PADDING
     return scratch(int(np.prod(shape[:-1])), width, np.dtype("f")).reshape(*shape[:-1], width)
+
+
+def _reach(mask: NDArray[Any]) -> Reach:
+    neurons = np.arange(len(mask))
+    joined = padded(len(mask), len(mask)).T != 0
+    joined[neurons] = mask
+    for shift in GROUP, -GROUP:  # a displacement input's edges
+        joined[np.roll(neurons, shift), neurons] = True
+    blocks = joined.reshape(-1, WIDTH, len(mask)).any(1)
+    return np.where(np.sort(blocks)[:, ::-1], np.argsort(~blocks, stable=True), -1)
 
 
 @dataclass(frozen=True)
@@ -78,6 +88,7 @@ class Network:
             gated=padded(2, neurons, neurons),
             hold_mask=mask("attr_mask"),
             move_mask=mask("next_mask"),
+            reach=_reach(matrices.get("next_mask", np.ones((neurons, neurons)))),
             cues=padded(symbols + 1, neurons),
             prototypes=padded(symbols, neurons),
             readout=padded(symbols, neurons),

@@ -85,10 +85,13 @@ class Simulation:
         self._patterns, self._stale = padded(3, neurons), np.ones(2, bool)
 
         weights, zeros = network.weights, padded(1, max(network.inputs.shape))
-        matrices = network.inputs, weights.hold, *weights.moves
-        sums = dynamics.w_in, dynamics.w_attr, physics.w_next, physics.w_next
-        for matrix, row_sum in zip(matrices, sums, strict=True):
-            kernels().scale(matrix, np.float32(row_sum), zeros)
+        pixels = np.tile(np.arange(len(network.inputs)), (len(weights.reach), 1))
+        for matrix, reach, row_sum in (
+            (network.inputs, pixels, dynamics.w_in),
+            (weights.hold, weights.reach, dynamics.w_attr),
+            *((move, weights.reach, physics.w_next) for move in weights.moves),
+        ):
+            kernels().scale(matrix, reach, np.float32(row_sum), zeros)
         for symbol, lit in enumerate(cue_images(settings.network.cues, settings.network.symbols)):
             weights.cues[symbol, :neurons] = network.inputs[lit, :neurons].sum(0)
 

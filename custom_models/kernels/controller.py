@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from rayexp.custom_models.kernels.vectors import bare
 
 ACTIONS = "GO", "GO_NO_LEARN", "WAIT", "ABORT"
 GO, GO_NO_LEARN, WAIT, ABORT = range(4)
@@ -25,7 +26,7 @@ class Controller(NamedTuple):
     odds: NDArray[np.float64]
 
 
-@njit(error_model="numpy")
+@bare()
 def silent_share(mass: NDArray[np.float32]) -> float:
     silent = 0
     for value in mass:
@@ -33,7 +34,7 @@ def silent_share(mass: NDArray[np.float32]) -> float:
     return silent / len(mass)
 
 
-@njit(error_model="numpy")
+@bare()
 def describe(controller: Controller, mass: NDArray[np.float32], tail: int) -> None:
     """Set the features from the summed activity at each step of a stretch."""
     steps, features = len(mass), controller.features
@@ -47,7 +48,7 @@ def describe(controller: Controller, mass: NDArray[np.float32], tail: int) -> No
     features[3] = silent_share(mass[max(steps - LATE_STEPS, 0) :])
 
 
-@njit(error_model="numpy")
+@bare()
 def choose(controller: Controller, explore: float, pick: float) -> int:
     """An action for the current features. `explore` and `pick` are uniform on [0, 1)."""
     actions, odds, best = controller.actions, controller.odds, 0
@@ -71,7 +72,7 @@ def choose(controller: Controller, explore: float, pick: float) -> int:
     return best
 
 
-@njit
+@bare()
 def reward(controller: Controller, action: int, amount: float) -> None:
     for feature in range(FEATURES):
         change = controller.rate * _RATE * amount * controller.features[feature]

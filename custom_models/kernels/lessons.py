@@ -4,7 +4,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from rayexp.custom_models.kernels.controller import (
@@ -24,13 +23,14 @@ from rayexp.custom_models.kernels.spikes import (
     WIDTH,
     Floats,
     Physics,
+    Reach,
     Tape,
     Weights,
     advance,
     prepare_gate,
     reinforce,
 )
-from rayexp.custom_models.kernels.vectors import load_pair, store, total
+from rayexp.custom_models.kernels.vectors import bare, load_pair, store, total
 
 Integers = NDArray[np.int64]
 Scores = NDArray[np.float64]
@@ -75,7 +75,7 @@ class Rates(NamedTuple):
     prototypes: np.float32
 
 
-@njit
+@bare()
 def _mean(tape: Tape, first: int, last: int, out: Floats) -> None:
     activity, share = tape.activity, np.float32(1 / (last - first))
     for unit in range(0, len(out), WIDTH):
@@ -85,7 +85,7 @@ def _mean(tape: Tape, first: int, last: int, out: Floats) -> None:
         store(out, (unit,), WIDTH, share * summed)
 
 
-@njit
+@bare()
 def _dot(a: Floats, b: Floats) -> float:
     summed = load_pair(a, (0,), 0)
     for unit in range(0, len(a), WIDTH):
@@ -93,7 +93,7 @@ def _dot(a: Floats, b: Floats) -> float:
     return total(summed)
 
 
-@njit(error_model="numpy")
+@bare()
 def _decode(rows: Floats, pattern: Floats, by_cosine: bool) -> int:
     """The row that best matches `pattern`; the first, if several do."""
     if by_cosine and _dot(pattern, pattern) <= 1e-8:
@@ -108,7 +108,7 @@ def _decode(rows: Floats, pattern: Floats, by_cosine: bool) -> int:
     return choice
 
 
-@njit
+@bare()
 def _held(weights: Weights, tape: Tape, first: int, last: int, pattern: Floats) -> int:
     """The nearest prototype over these steps, unless they average under one spike each."""
     _mean(tape, first, last, pattern)
@@ -118,7 +118,7 @@ def _held(weights: Weights, tape: Tape, first: int, last: int, pattern: Floats) 
     return _decode(weights.prototypes, pattern, True) if spikes >= last - first else NOTHING
 
 
-@njit
+@bare()
 def _teach_readout(readout: Floats, pattern: Floats, target: int, rate: np.float32) -> None:
     for symbol in range(len(readout) if rate else 0):
         error = rate * np.float32((symbol == target) - _dot(readout[symbol], pattern))
@@ -126,14 +126,14 @@ def _teach_readout(readout: Floats, pattern: Floats, target: int, rate: np.float
             readout[symbol, unit] += error * pattern[unit]
 
 
-@njit
+@bare()
 def _reset(state: Floats) -> None:
     for row in range(len(state)):
         for unit in range(state.shape[1]):
             state[row, unit] = 0
 
 
-@njit(error_model="numpy")
+@bare()
 def _reached(scores: Scores, count: int, target: float, least: int) -> bool:
     summed = 0.0
     for place in range(max(count - RECENT, 0), count):
@@ -145,7 +145,7 @@ def _reached(scores: Scores, count: int, target: float, least: int) -> bool:
 def kernels() -> Any:
     """The compiled entry points, which release the GIL."""
     digest = SOURCE_DIGEST
-    compiled = njit(cache=True, nogil=True, error_model="numpy")
+    compiled = bare(cache=True, nogil=True)
 
     @compiled
     def run(
@@ -157,9 +157,9 @@ def kernels() -> Any:
         return _held(weights, tape, max(steps - SAMPLE_STEPS, 0), steps, pattern)
 
     @compiled
-    def scale(matrix: Floats, row_sum: np.float32, zeros: Floats) -> None:
+    def scale(matrix: Floats, reach: Reach, row_sum: np.float32, zeros: Floats) -> None:
         _ = digest
-        reinforce(matrix, zeros, zeros[0], zeros[0], row_sum)
+        reinforce(matrix, zeros, reach, zeros[0], zeros[0], row_sum)
 
     @compiled
     def imprint(
@@ -188,7 +188,9 @@ def kernels() -> Any:
             root = np.sqrt(rates.weights - each_step)
             for unit in range(len(pattern)):
                 pattern[unit] *= root
-            reinforce(weights.hold, weights.hold_mask, pattern, pattern, physics.hold_sum)
+            reinforce(
+                weights.hold, weights.hold_mask, weights.reach, pattern, pattern, physics.hold_sum
+            )
             advance(weights, physics, tape, cued, released, none, closed, _ZERO)
 
             if published:
@@ -285,7 +287,9 @@ def kernels() -> Any:
                             missed = weights.prototypes[target, unit] - after[unit]
                             error[unit] = rates.weights * missed
                         moves = weights.moves[gate]
-                        reinforce(moves, weights.move_mask, before, error, physics.move_sum)
+                        reinforce(
+                            moves, weights.move_mask, weights.reach, before, error, physics.move_sum
+                        )
                         stale[gate] = True
             scores[number] = right / (bounds[number + 1] - bounds[number])
             if _reached(scores, number + 1, stop[0], stop[1]):

@@ -6,8 +6,9 @@ A step of the spiking network takes less time than NumPy needs to draw its noise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from rayexp.custom_models.kernels.vectors import bare
 
 STREAMS = 256
 _SLACK = 32  # a vector may be read past the last value
@@ -26,7 +27,7 @@ def new_noise(random: np.random.Generator, neurons: int) -> Noise:
     return Noise(streams, np.zeros(size + _SLACK, f32), np.array([size]))
 
 
-@njit(forceinline=True)
+@bare(forceinline=True)
 def draw(
     streams: NDArray[np.uint32], values: NDArray[np.float32], used: NDArray[np.int64], count: int
 ) -> int:
@@ -38,7 +39,7 @@ def draw(
     return used[0] - count
 
 
-@njit(fastmath={"contract", "nnan", "ninf", "nsz"}, error_model="numpy")
+@bare(fastmath={"contract", "nnan", "ninf", "nsz"})
 def _refill(streams: NDArray[np.uint32], values: NDArray[np.float32]) -> None:
     for block in range(len(values) // (2 * STREAMS)):
         out = values[block * 2 * STREAMS :]
@@ -58,7 +59,7 @@ def _refill(streams: NDArray[np.uint32], values: NDArray[np.float32]) -> None:
             out[lane + STREAMS] = radius * (sine + sine) * cosine
 
 
-@njit(inline="always")
+@bare(inline="always")
 def _xoshiro(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, ...]:
     total = u32(a + d)
     result = u32((u32(total << u32(7)) | u32(total >> u32(25))) + a)
@@ -67,7 +68,7 @@ def _xoshiro(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, ...]:
     return result, u32(a ^ d), u32(b ^ c), u32(c ^ u32(b << u32(9))), rotated
 
 
-@njit(inline="always")
+@bare(inline="always")
 def _log(x: Any) -> Any:
     """log(m 2^e), with m between √½ and √2, by the series of 2 artanh((m - 1) / (m + 1))."""
     bits = f32(x).view(i32)
@@ -80,7 +81,7 @@ def _log(x: Any) -> Any:
     )
 
 
-@njit(inline="always")
+@bare(inline="always")
 def _sine_and_cosine(x: Any) -> tuple[Any, Any]:
     """Taylor's series, within 4e-6 up to a quarter turn."""
     w = x * x

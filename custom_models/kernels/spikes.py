@@ -7,7 +7,6 @@ reads one contiguous row. `docs/attractor-model.md` has the equations.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
@@ -15,6 +14,7 @@ from rayexp.custom_models.kernels.noise import Noise, draw
 from rayexp.custom_models.kernels.vectors import (
     LANES,
     at_least,
+    bare,
     clamp,
     load_pair,
     magnitude,
@@ -24,6 +24,8 @@ from rayexp.custom_models.kernels.vectors import (
 )
 
 Floats = NDArray[np.float32]
+# For each vector of targets, the sources that may have a weight to any; then -1 to fill the row.
+Reach = NDArray[np.int64]
 
 WIDTH = 2 * LANES
 GROUP = 20  # neurons for each symbol
@@ -46,6 +48,7 @@ class Weights(NamedTuple):
     gated: Floats  # [2, ...]: all that is in force while each gate is open
     hold_mask: Floats
     move_mask: Floats
+    reach: Reach
     cues: Floats  # [symbols + 1, targets]: W_in x, and last the row for no cue
     prototypes: Floats  # [symbols, targets]
     readout: Floats  # [symbols, targets]
@@ -76,7 +79,7 @@ class Tape(NamedTuple):
     noise: Noise
 
 
-@njit(error_model="numpy")
+@bare()
 def advance(
     weights: Weights,
     physics: Physics,
@@ -159,10 +162,10 @@ def advance(
         else:
             _deliver(matrix, state, sources, count, beta, holding)
         if hebbian_rate and count:
-            _pair_spikes(matrix, state, hebbian_rate)
+            _pair_spikes(matrix, weights.hold_mask, state, hebbian_rate)
 
 
-@njit(forceinline=True)
+@bare(forceinline=True)
 def _deliver(
     matrix: Floats,
     state: Floats,
@@ -185,7 +188,7 @@ def _deliver(
         store(state, (_HELD, unit), WIDTH, held)
 
 
-@njit
+@bare()
 def _project(matrix: Floats, state: Floats, row: int, out: int, sources: NDArray[np.int64]) -> None:
     """`state[out] = state[row] @ matrix`."""
     count = 0
@@ -200,20 +203,21 @@ def _project(matrix: Floats, state: Floats, row: int, out: int, sources: NDArray
         store(state, (out, unit), WIDTH, current)
 
 
-@njit
-def _pair_spikes(matrix: Floats, state: Floats, rate: np.float32) -> None:
+@bare()
+def _pair_spikes(matrix: Floats, mask: Floats, state: Floats, rate: np.float32) -> None:
     for source in range(len(matrix)):
         if state[SPIKED_BEFORE, source]:
             for unit in range(0, matrix.shape[1], WIDTH):
-                change = rate * load_pair(state, (SPIKED, unit), WIDTH)
+                allowed = load_pair(mask, (min(source, len(mask) - 1), unit), WIDTH)
+                change = rate * allowed * load_pair(state, (SPIKED, unit), WIDTH)
                 store(
                     matrix, (source, unit), WIDTH, load_pair(matrix, (source, unit), WIDTH) + change
                 )
 
 
-@njit(error_model="numpy")
+@bare()
 def reinforce(
-    matrix: Floats, mask: Floats, before: Floats, after: Floats, row_sum: np.float32
+    matrix: Floats, mask: Floats, reach: Reach, before: Floats, after: Floats, row_sum: np.float32
 ) -> None:
     """Add `before` times `after` inside `mask`; then scale each target's L1 norm to `row_sum`.
 
@@ -222,28 +226,35 @@ def reinforce(
     last = len(mask) - 1
     for unit in range(0, matrix.shape[1], WIDTH):
         change, norm = load_pair(after, (unit,), WIDTH), load_pair(after, (0,), 0)
-        for source in range(len(matrix)):
+        for source in reach[unit // WIDTH]:
+            if source < 0:
+                break
             allowed = change * load_pair(mask, (min(source, last), unit), WIDTH)
             row = load_pair(matrix, (source, unit), WIDTH) + before[source] * allowed
             store(matrix, (source, unit), WIDTH, row)
             norm = norm + magnitude(row)
         scaled = at_least(norm, _UNSCALED)
         factor = scaled * row_sum / (norm + (_ONE - scaled)) + (_ONE - scaled)
-        for source in range(len(matrix)):
+        for source in reach[unit // WIDTH]:
+            if source < 0:
+                break
             row = factor * load_pair(matrix, (source, unit), WIDTH)
             store(matrix, (source, unit), WIDTH, row * at_least(magnitude(row), _TINY))
 
 
-@njit
+@bare()
 def prepare_gate(weights: Weights, physics: Physics, gate: int) -> None:
     """Sum the weights that an open gate puts in force, after any of them changed."""
     hold, move, gated = weights.hold, weights.moves[gate], weights.gated[gate]
     neurons, padded = hold.shape
-    for source in range(neurons):
-        for unit in range(0, padded, WIDTH):
+    for unit in range(0, padded, WIDTH):
+        for source in weights.reach[unit // WIDTH]:
+            if source < 0:
+                break
             holding = _HOLD_GAIN * load_pair(hold, (source, unit), WIDTH)
             moving = _MOVE_GAIN * load_pair(move, (source, unit), WIDTH)
             store(gated, (source, unit), WIDTH, holding + moving)
+    for source in range(neurons if physics.displacement else 0):
         target = source + (-GROUP if gate else GROUP)
-        if physics.displacement and (physics.wraps or 0 <= target < neurons):
+        if physics.wraps or 0 <= target < neurons:
             gated[source, target % neurons] += physics.displacement

@@ -5,6 +5,7 @@ cell's gradient. Everything here is portable LLVM IR, so it runs on any processo
 """
 
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,10 @@ FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.C
 LANES = 16 if "+avx512bw" in FEATURES else 8
 I32 = ir.IntType(32)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
+
+# For kernels that allocate nothing: counting references to their arrays would take atomic
+# instructions in the innermost loops.
+bare = partial(njit, error_model="numpy", _nrt=False)
 
 
 class VectorType(types.Type):
