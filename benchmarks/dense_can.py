@@ -59,7 +59,7 @@ class DenseNetwork:
             before = self.activity
             history += self.hold(1, self.drives[symbol])
             if published:
-                w["W_attr"] += rate * np.outer(history[-1], before)
+                w["W_attr"] += rate * np.outer(history[-1], before) * w["attr_mask"]
         if not published:
             cued = np.mean(history[-10:], 0)
             w["W_attr"] += rate * np.outer(cued, cued) * w["attr_mask"]

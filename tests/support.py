@@ -2,6 +2,8 @@
 
 import torch
 
+from rayexp.tracking import tracking_uri
+
 SMALL_MAZE = {"env.size": 5, "env.timeout": 30, "model.hidden_size": 16}
 SMALL = {
     "es": SMALL_MAZE | {"es.population": 16, "es.trials": 3, "es.trial_steps": 40},
@@ -28,6 +30,20 @@ SMALL_ANALYSES = {
     "injection.steps": 100,
     "emergence.checkpoints": 2,
 }
+SMALL_NETWORK = {
+    "training.counts": 20,
+    "training.transitions": 100,
+    "test.repeats": 1,
+    "test.free_steps": 300,
+    "test.counts": 3,
+}
+SMALL_SEARCH = {
+    "search.candidates": 4,
+    "search.physics_keep": 2,
+    "search.beta": "0.06, 0.1",
+    "search.finalists": 1,
+    "search.probe_seeds": 2,
+}
 
 
 def arguments(settings):
@@ -37,3 +53,14 @@ def arguments(settings):
 def same_weights(first, second):
     pairs = zip(first.parameters(), second.parameters(), strict=True)
     return all(torch.equal(a, b) for a, b in pairs)
+
+
+def tracked_runs():
+    """This folder's MLflow runs, by name."""
+    from mlflow import MlflowClient
+
+    client = MlflowClient(tracking_uri())
+    runs = client.search_runs([client.get_experiment_by_name("rayexp").experiment_id])
+    named = {run.info.run_name: run for run in runs}
+    assert len(named) == len(runs)
+    return named

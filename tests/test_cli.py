@@ -16,7 +16,14 @@ import pytest
 
 import rayexp
 from rayexp.runs import Run
-from tests.support import SMALL, SMALL_ANALYSES, arguments, same_weights
+from tests.support import (
+    SMALL,
+    SMALL_ANALYSES,
+    SMALL_NETWORK,
+    SMALL_SEARCH,
+    arguments,
+    same_weights,
+)
 
 RAYEXP = sys.executable, "-m", "rayexp"
 
@@ -66,6 +73,8 @@ def test_help_loads_nothing_heavy():
         ("evaluate nowhere", "nowhere is neither"),
         ("evaluate maze-es-gru env.feedback=false", "env.feedback=True"),
         ("analyze maze-es-gru --only cycle", "Did you mean cycles?"),
+        ("train ring", "rayexp can train ring"),
+        ("can train k_inhib=3", "Did you mean physics.k_inhib?"),
         ("ui", "has no runs"),
     ],
 )
@@ -133,7 +142,7 @@ def can_isolate():
 
 
 @pytest.mark.skipif(not can_isolate(), reason="needs strace, iproute2 and network namespaces")
-@pytest.mark.parametrize("job", ["es", "ppo", "probe"])
+@pytest.mark.parametrize("job", ["es", "ppo", "probe", "megatune"])
 def test_the_defaults_contact_nobody(job):
     home = Path("home").resolve()
     home.mkdir()
@@ -150,6 +159,9 @@ def test_the_defaults_contact_nobody(job):
     if job == "probe":
         settings = arguments(SMALL_ANALYSES | {"probe.levels": 2, "workers": 2})
         words = "analyze", "maze-ppo-gru", "--only", "probe", *settings
+    elif job == "megatune":
+        settings = arguments(SMALL_NETWORK | SMALL_SEARCH | {"search.tracked": 1})
+        words = "can", "megatune", "ring-published", *settings
     else:
         settings = arguments(SMALL[job] | {"stop.iterations": 2, "workers": 2})
         words = "train", f"maze-{job}-gru", *settings

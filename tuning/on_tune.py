@@ -10,12 +10,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
+import ray
 from ray import tune
 from ray.tune.execution.tune_controller import TuneController
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
-from rayexp.errors import SearchError
+from rayexp.errors import InputError, SearchError
 from rayexp.tuning.staged import Objective, Ranking, Search, score
 
 _RETRIES = 3  # of a batch whose worker died
@@ -30,6 +31,8 @@ _ENVIRONMENT = {
 
 def run_on_tune(search: Search, workers: int) -> dict[str, Ranking]:
     """Finish `search` on `workers` CPUs of the Ray cluster that this process is connected to."""
+    if not ray.is_initialized():  # Tune would start one, which contacts outside addresses
+        raise InputError("Connect to Ray first, as with rayexp.cluster.connected(workers).")
     if search.finished:
         return search.rankings
     searcher, resources = _Batches(search, workers), tune.PlacementGroupFactory([{"CPU": 1}])

@@ -125,6 +125,7 @@ def _writing(command: Command[CanConfig], run: Run, config: CanConfig) -> Iterat
     with run.locked(), mirror.running():
         log.info("Run folder: %s", run.path)
         try:
+            mirror.sync()
             yield mirror
         except KeyboardInterrupt:
             log.warning("Stopped. To go on: %s", command.resuming(run))
