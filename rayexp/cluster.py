@@ -2,8 +2,10 @@
 
 import logging
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from threading import current_thread, main_thread
 from unittest.mock import patch
 
 import psutil
@@ -35,12 +37,15 @@ def connected(cpus: int) -> Iterator[None]:
         yield
         return
     before, started = set(psutil.Process().children(recursive=True)), set()
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         if (address := os.environ.get("RAY_ADDRESS") or "local") == "local":
             _start_private(max(cpus, cpu_count()))
         else:
             ray.init(address, logging_level=logging.ERROR)
         started = set(psutil.Process().children()) - before
+        if callable(on_sigterm) and current_thread() is main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray replaces it with one that aborts
         _check_cpus(cpus)
         yield
     finally:

@@ -1,10 +1,12 @@
 """The megatuner: the stages that search for a spiking network that counts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from rayexp.custom_models.attractor.network import Network, random_for
-from rayexp.custom_models.attractor.settings import ControllerSettings
+from rayexp.custom_models.attractor.settings import AttractorSettings, ControllerSettings
+from rayexp.custom_models.kernels.lessons import CUE_STEPS
 from rayexp.errors import SearchError
 from rayexp.tuning.objectives import Examiner, Metrics
 from rayexp.tuning.settings import MegatuneSettings
@@ -21,7 +23,7 @@ _PHASE_A_GRID = {
     "phase_a.w_in": Axis((2, 3)),
     "phase_a.w_attr": Axis((1, 1.5, 2)),
 }
-_STANDARD = {"controller.kind": "standard"}
+_STANDARD: Candidate = {"controller.kind": "standard"}
 _MEAN_WINDOW = {
     "transition.eval_window": "meanNoImpulse",
     "transition.learn_window": "meanNoImpulse",
@@ -39,86 +41,57 @@ _PUBLISHED_GUARDRAIL = _MEAN_WINDOW | {
     "transition.gate_steps": 40,
     "transition.tail_steps": 10,
 }
-_SHORT_TEST = {"test.free_steps": 300, "test.counts": 10}
+_SHORT_TEST: Candidate = {"test.free_steps": 300, "test.counts": 10}
 
 
 def stages(settings: MegatuneSettings, snapshot: Network | None) -> list[Stage]:
     search, published, plain = settings.search, settings.published, settings.plain
-    axes = {name: settings.axes(name) for name in ("physics", "windows", "controller")}
 
     def drawn(name: str, limit: int) -> list[Candidate]:
-        return points(axes[name], limit, random_for(settings.seed, f"{name} points"))
+        return points(settings.axes(name), limit, random_for(plain.seed, f"{name} points"))
 
-    def crossed(parents: list[Candidate], variants: list[Candidate]) -> list[Candidate]:
-        return [parent | variant for parent in parents for variant in variants]
-
-    def batch(trials: int) -> int:
-        size = trials * (40 + plain.transition.horizon) * plain.network.symbols // 10
-        return max(_BATCH_STEPS // (size if published else size + 30_000), 1)
-
-    def tuned(name: str, trials: int, fixed: Mapping[str, Any], seeds: int = 1) -> dict[str, Any]:
+    def examined(name: str, trials: int, fixed: Mapping[str, Any], seeds: int = 1) -> Stage:
         examiner = Examiner(plain, snapshot, name, trials, fixed, seeds)
         objective = examiner.learning if published else examiner.lasting
-        return {"name": name, "objective": objective, "batch": batch(trials * seeds)}
+        keep = search.physics_keep if name == "physics" else search.finalists
+        return Stage(name, proposals[name], objective, keep, batch=_batch(plain, trials * seeds))
 
     def formed(earlier: Rankings) -> list[Candidate]:
         return _survivors(earlier, "phase_a") if "phase_a" in earlier else [{}]
 
-    found = []
-    if published:
-        if snapshot is None:
-            grid = points(_PHASE_A_GRID, 48, random_for(0, "whole grid"))
-            objective = Examiner(plain, None, "phase_a").phase_a
-            found.append(Stage("phase_a", lambda _: grid, objective, keep=1, batch=32))
-        fixed = _STANDARD | _PUBLISHED_GUARDRAIL
-        examiner = Examiner(plain, snapshot, "guardrail", search.guardrail_trials, fixed)
-        found.append(Stage("guardrail", formed, lambda point: _warning(examiner.learning(point))))
-        found.append(
-            Stage(
-                propose=lambda earlier: crossed(
-                    formed(earlier), drawn("physics", search.candidates)
-                ),
-                keep=search.physics_keep,
-                **tuned("physics", search.physics_trials, _STANDARD | _PUBLISHED_PHYSICS),
-            )
-        )
-    else:
-        objective = Examiner(plain, None, "guardrail", search.guardrail_trials).holding
-        sample = drawn("physics", search.candidates)
-        found.append(Stage("guardrail", lambda _: sample, objective, batch=2 * batch(0)))
-        found.append(
-            Stage(
-                propose=lambda earlier: _survivors(earlier, "guardrail"),
-                keep=search.physics_keep,
-                **tuned("physics", search.physics_trials, _STANDARD | _SHORT_TEST),
-            )
-        )
-    variants = drawn("windows", search.window_variants)
-    found.append(
-        Stage(
-            propose=lambda earlier: crossed(_survivors(earlier, "physics"), variants),
-            keep=search.finalists,
-            forbids=settings.forbids,
-            **tuned("windows", search.window_trials, _STANDARD, search.window_seeds),
-        )
-    )
-    if plain.controller.kind == "bg":
-        options = drawn("controller", search.controller_candidates)
-        found.append(
-            Stage(
-                propose=lambda earlier: crossed(_survivors(earlier, "windows")[:1], options),
-                keep=search.finalists,
-                **tuned("controller", search.controller_trials, {}),
-            )
-        )
-
+    physics = drawn("physics", search.candidates)
+    windows = drawn("windows", search.window_variants)
+    controllers = drawn("controller", search.controller_candidates)
     fresh = [{"seed": (plain.seed + 1 + step) % 2**63} for step in range(search.probe_seeds)]
+    proposals: dict[str, Callable[[Rankings], list[Candidate]]] = {
+        "physics": lambda earlier: (
+            _crossed(formed(earlier), physics) if published else _survivors(earlier, "guardrail")
+        ),
+        "windows": lambda earlier: _crossed(_survivors(earlier, "physics"), windows),
+        "controller": lambda earlier: _crossed(_survivors(earlier, "windows")[:1], controllers),
+        "probe": lambda earlier: _crossed([one[1] for one in finalists(settings, earlier)], fresh),
+    }
+
+    found = []
+    if published and snapshot is None:
+        grid = points(_PHASE_A_GRID, 48, random_for(0, "the whole grid"))
+        objective = Examiner(plain, None, "phase_a").phase_a
+        found.append(Stage("phase_a", lambda _: grid, objective, keep=1, batch=32))
+    if published:
+        fixed = _STANDARD | _PUBLISHED_GUARDRAIL
+        guard = Examiner(plain, snapshot, "guardrail", search.guardrail_trials, fixed)
+        found.append(Stage("guardrail", formed, lambda point: _warning(guard.learning(point))))
+    else:
+        guard = Examiner(plain, None, "guardrail", search.guardrail_trials)
+        found.append(Stage("guardrail", lambda _: physics, guard.holding, batch=_batch(plain, 0)))
+    fixed = _STANDARD | (_PUBLISHED_PHYSICS if published else _SHORT_TEST)
+    found.append(examined("physics", search.physics_trials, fixed))
+    stage = examined("windows", search.window_trials, _STANDARD, search.window_seeds)
+    found.append(replace(stage, forbids=settings.forbids))
+    if plain.controller.kind == "bg":
+        found.append(examined("controller", search.controller_trials, {}))
     probe = Examiner(plain, snapshot, "probe", fixed={"training.counting": False}).probe
-
-    def probed(earlier: Rankings) -> list[Candidate]:
-        return crossed([changes for _, changes, _ in finalists(settings, earlier)], fresh)
-
-    return [*found, Stage("probe", probed, probe, batch=2)]
+    return [*found, Stage("probe", proposals["probe"], probe, batch=2)]
 
 
 def finalists(
@@ -159,3 +132,13 @@ def _survivors(rankings: Rankings, stage: str) -> list[Candidate]:
             "the search's axes."
         )
     return [entry.candidate for entry in ranking.kept]
+
+
+def _crossed(parents: list[Candidate], variants: list[Candidate]) -> list[Candidate]:
+    return [parent | variant for parent in parents for variant in variants]
+
+
+def _batch(settings: AttractorSettings, trials: int) -> int:
+    """Outside the published protocol, each candidate has its own Phase A and free runs too."""
+    steps = trials * (CUE_STEPS + settings.transition.horizon) + 30_000 * (not settings.published)
+    return max(_BATCH_STEPS * 10 // (steps * settings.network.symbols), 1)

@@ -13,7 +13,7 @@ ROW_GAP = 20  # between the snake's rows, in neuron spacings
 
 @cache
 def cue_images(topology: str, symbols: int) -> NDArray[np.bool_]:
-    """`[symbols, pixels]`. Past 10 symbols the image grows, to keep their overlap about the same."""
+    """`[symbols, pixels]`. Past 10 symbols the image grows, to keep about the same overlap."""
     order = np.arange(symbols)[:, None]
     if topology == "snake":
         rows = np.arange(max(symbols + 6, SIDE) * SIDE) // SIDE

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from rayexp.can.config import PAPER, CanConfig, can_config, check_search, refuse_unused
+from rayexp.can.config import PAPER, CanConfig, can_config, check_search, check_train, refuse_unused
 from rayexp.errors import InputError
 from rayexp.loading import CAN_PRESETS, presets, read_yaml, resolve
 from rayexp.nesting import NestedMirror
@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 
 _TRAIN = Command("can train", CanConfig, can_config, presets(CAN_PRESETS), ("workers",))
 _MEGATUNE = replace(_TRAIN, kind="can megatune")
-_NO_SEARCH = {"search": "it is for rayexp can megatune"}
 
 
 def train(
@@ -40,7 +39,7 @@ def train(
     `source` is a preset, a YAML file or a `megatune_best_<topology>.json`.
     """
     config, run = _TRAIN.plan(source, overrides, out, resume)
-    refuse_unused(overrides, _NO_SEARCH | {"table": "it is for rayexp can table"})
+    check_train(config, overrides)
     snapshot, notes = _snapshot(config, run)
     from rayexp.can.training import train_into
 
@@ -79,9 +78,10 @@ def table(
     from rayexp.can.table_plan import plan_table
 
     command = replace(_TRAIN, kind="can table", presets=[PAPER, *_TRAIN.presets])
-    decided = "the table has a cell for each"
-    unused = _NO_SEARCH | {"controller.kind": decided, "training.counting": decided}
-    refuse_unused(overrides, unused)
+    unused = dict.fromkeys(
+        ("controller.kind", "training.counting"), "the table has a cell for each"
+    )
+    refuse_unused(overrides, unused | {"search": "it is for rayexp can megatune"})
     config, run, cases, notes = plan_table(command, source, overrides, out, resume)
     snapshot, more = _snapshot(config, run)
     from rayexp.can.tabulating import table_into

@@ -1,6 +1,7 @@
 """The settings of `rayexp can`, from a preset, a YAML file or a megatuner's JSON file."""
 
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
@@ -61,6 +62,22 @@ def refuse_unused(overrides: Mapping[str, Any] | None, reasons: Mapping[str, str
             raise InputError(f"{key} has no effect here: {reason}.")
 
 
+def check_train(config: CanConfig, overrides: Mapping[str, Any] | None) -> None:
+    unused = {"search": "it is for rayexp can megatune", "table": "it is for rayexp can table"}
+    for keys, needs, met in (
+        (SEARCHED["controller"], "controller.kind=bg", config.controller.kind == "bg"),
+        (["training.counts"], "training.counting=true", config.training.counting),
+        (
+            ["training.walk_length"],
+            "training.directions=joint",
+            config.training.directions == "joint",
+        ),
+        (["network.folds"], "network.topology=snake", config.network.topology == "snake"),
+    ):
+        unused |= dict.fromkeys(() if met else keys, f"it needs {needs}")
+    refuse_unused(overrides, unused)
+
+
 def check_search(config: CanConfig, overrides: Mapping[str, Any] | None) -> None:
     """Refuse a search that could give no winner, or that would override what was typed."""
     unused = {"table": "it is for rayexp can table"}
@@ -82,14 +99,8 @@ def check_search(config: CanConfig, overrides: Mapping[str, Any] | None) -> None
             unused |= {f"phase_a.{name}": "Phase A's grid chooses it" for name in searched}
     refuse_unused(overrides, unused)
 
-    windows = [
-        axis.values if (axis := axes["windows"].get(key)) else (getattr(config.transition, name),)
-        for key, name in ((f"transition.{n}", n) for n in ("eval_window", "learn_window"))
-    ]
-    broken = [
-        config.forbids({"transition.eval_window": scored, "transition.learn_window": taught})
-        for scored in windows[0]
-        for taught in windows[1]
-    ]
+    windows = {key: axis.values for key, axis in axes["windows"].items() if key.endswith("window")}
+    pairs = (dict(zip(windows, names, strict=True)) for names in product(*windows.values()))
+    broken = [config.forbids(pair) for pair in pairs]
     if all(broken):
         raise InputError(f"No candidate would meet the megatuner's constraints: {broken[0]}.")

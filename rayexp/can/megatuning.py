@@ -24,6 +24,7 @@ from rayexp.tuning.staged import Candidate, Ranking
 log = logging.getLogger(__name__)
 
 CURRICULA = {"countingOn": True, "countingOff": False}
+_PUBLISHED_MEASURES = {"accuracy": "training_accuracy", "sustain": "trace_sustain"}
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,8 @@ def megatune_into(
     stage, changes, best = leaders[0]
     winner, name = config.plain.changed(changes), f"megatune_best_{config.network.topology}.json"
 
-    metrics = {key.rpartition("_")[2]: value for key, value in best.metrics.items()}
-    scores = {key: metrics[key] for key in ("accuracy", "sustain", "collapse")}
+    metrics, measures = best.metrics, _PUBLISHED_MEASURES if config.published else {}
+    scores = {key: metrics[measures.get(key, key)] for key in ("accuracy", "sustain", "collapse")}
     trials = search.window_trials if stage == "windows" else search.controller_trials
     evaluated = metrics.get("answered", trials)
     run.write(name, best_content(winner, scores | {"score": best.score}, trials, evaluated))
