@@ -147,6 +147,8 @@ def can_megatune(
         }
         for found in result["verification"].values():
             del found["moves"], found["phase_lengths"]
+            if found["training_accuracy"] is None:
+                del found["training_accuracy"]
     _print(result, as_json)
 
 
@@ -240,7 +242,8 @@ def _print_table(rows: list[dict[str, Any]], *columns: str) -> None:
 
     table = Table(*columns, box=None)
     for values in ([row[name] for name in columns] for row in rows):
-        table.add_row(*(f"{v:.3f}" if isinstance(v, float) else str(v) for v in values))
+        texts = (f"{v:.3f}" if isinstance(v, float) else "-" if v is None else v for v in values)
+        table.add_row(*map(str, texts))
     Console(width=120).print(table)
 
 
