@@ -11,7 +11,9 @@ from torch import Tensor
 from torch.func import functional_call, vmap
 
 from rayexp.custom_models.cores import CellCore
+from rayexp.custom_models.kernels.mamba_step import mamba_layers, mamba_step_kernel
 from rayexp.custom_models.kernels.step import fixed_point_layer, float_layer, step_kernel
+from rayexp.custom_models.mamba import MambaCore
 from rayexp.custom_models.policy import Policy
 
 
@@ -36,12 +38,17 @@ class Agent:
         own = {name: weight[None] for name, weight in policy.state_dict().items()}
         self._weights = weights = dict(population or own)
         self._kernel = None
-        if isinstance(policy.core, CellCore) and policy.core.compiles:
+        if not policy.core.compiles:
+            return
+        encoding = [weights[name] for name in own if name.startswith("encoder.")]
+        encoder = float_layer(*encoding) if encoding else None
+        if isinstance(policy.core, MambaCore):
+            self._kernel, self._layers = mamba_step_kernel(), (encoder, *mamba_layers(weights))
+        elif isinstance(policy.core, CellCore):
             recurrent_layer = fixed_point_layer if fixed_point else float_layer
             self._kernel = step_kernel(policy.core.name, fixed_point)
-            encoder = [weights[name] for name in own if name.startswith("encoder.")]
             self._layers = (
-                float_layer(*encoder) if encoder else None,
+                encoder,
                 float_layer(weights["core.weight_ih"], weights["core.bias_ih"]),
                 recurrent_layer(weights["core.weight_hh"], weights["core.bias_hh"]),
                 weights["head.weight"].contiguous().numpy(),

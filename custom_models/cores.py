@@ -24,6 +24,11 @@ class Core(nn.Module):
     def memory_size(self) -> int:
         return len(range(self.state_size)[self.memory])
 
+    @property
+    def compiles(self) -> bool:
+        """Whether the compiled kernels apply."""
+        return all(w.is_cpu and w.dtype == torch.float32 for w in self.parameters())
+
     def kept(self, state: Tensor, inputs: Tensor) -> Tensor:
         """The share of each state value that a step carries over directly, through a gate."""
         return torch.zeros_like(state)
@@ -83,11 +88,6 @@ class CellCore(Core):
         h, c = state[..., : self.output_size], state[..., -self.output_size :]
         x = linear(inputs, self.weight_ih, self.bias_ih).chunk(gates, -1)
         return x, linear(h, self.weight_hh, self.bias_hh).chunk(gates, -1), h, c
-
-    @property
-    def compiles(self) -> bool:
-        """Whether the compiled kernels apply."""
-        return self.weight_hh.is_cpu and self.weight_hh.dtype == torch.float32
 
     def read(self, state: Tensor, inputs: Tensor, head: nn.Linear) -> tuple[Tensor, Tensor]:
         if not self.compiles:

@@ -15,6 +15,8 @@ from rayexp.custom_models.cores import CellCore
 from rayexp.custom_models.kernels import matmul
 from rayexp.custom_models.kernels.drive import drive_kernel, rounded
 from rayexp.custom_models.loop import Floats, Integers
+from rayexp.custom_models.mamba import MambaCore
+from rayexp.custom_models.mamba_drives import MambaDrives
 from rayexp.custom_models.policy import Policy
 
 _LAST_PLACES = 4
@@ -128,22 +130,42 @@ class Driver:
         return torch.cat(states)
 
     def _torch_trips(self, trip: Trip, first: Integers, period: Integers, periods: int) -> None:
-        core, choices = self.policy.core, self.policy.action_count
-        for step in range(periods * period.max(initial=0)):
-            lap, t = divmod(step, period[0])
-            rows = slice(np.count_nonzero(period > t))
-            state, inputs = trip.state[rows], self._inputs[self._frames[first[rows] + t]]
-            if lap < periods - 1:
-                trip.state[rows] = core(state, inputs)[1]
-                continue
-            trip.kept[rows] *= core.kept(state, inputs)
-            output, trip.state[rows] = core(state, inputs)
-            trip.centroid[rows] += trip.state[rows]
-            logits = self.policy.head(output)[:, :choices]
-            action = torch.from_numpy(self._actions[first[rows] + t, None]).to(state.device)
-            lead = logits.gather(1, action)[:, 0] - logits.scatter(1, action, -torch.inf).amax(1)
-            trip.margin[rows] = trip.margin[rows].minimum(lead)
-            trip.wrong[rows] += ~(lead > 0)
+        """The rows are in falling order of `period`."""
+        core, mamba, longest = self.policy.core, self._mamba, period.max(initial=0)
+        for _ in range(periods):
+            for measure, start in zip(trip[1:], (1, 0, torch.inf, 0), strict=True):
+                measure.fill_(start)
+            stepped = longest
+            if mamba:
+                stepped = 0 if mamba.in_step(trip.state, first) else min(mamba.buffered, longest)
+            for t in range(stepped):
+                rows = slice(count := np.count_nonzero(period > t))
+                state, inputs = trip.state[rows], self._inputs[self._frames[first[rows] + t]]
+                trip.kept[rows] *= core.kept(state, inputs)
+                output, trip.state[rows] = core(state, inputs)
+                trip.centroid[rows] += trip.state[rows]
+                self._judge(trip, np.arange(count), first[rows] + t, output)
+            if mamba and stepped < longest:
+                rows = slice(np.count_nonzero(period > stepped))
+                moved = trip.state[rows], trip.kept[rows], trip.centroid[rows]
+                for steps in mamba.finish(*moved, first[rows], period[rows], stepped):
+                    self._judge(trip, *steps)
+
+    def _judge(self, trip: Trip, rows: Integers, places: Integers, outputs: Tensor) -> None:
+        """Note the lead of the recorded action at each of `places` in the drives."""
+        logits = self.policy.head(outputs)[:, : self.policy.action_count]
+        row, action = (
+            torch.from_numpy(v).to(logits.device) for v in (rows, self._actions[places, None])
+        )
+        lead = logits.gather(1, action)[:, 0] - logits.scatter(1, action, -torch.inf).amax(1)
+        trip.margin.scatter_reduce_(0, row, lead, "amin")
+        trip.wrong.index_add_(0, row, (~(lead > 0)).long())
+
+    @cached_property
+    def _mamba(self) -> MambaDrives | None:
+        if isinstance(core := self.policy.core, MambaCore) and self._inputs.is_cpu:
+            return MambaDrives(core, self._inputs[self._frames], self.periods)
+        return None
 
     def _kernel_weights(self, core: CellCore) -> tuple[Any, ...]:
         def table(rows: Tensor) -> Floats:

@@ -1,6 +1,8 @@
 """Mamba (Gu and Dao, 2023): a selective state-space block that can start from any state."""
 
 import math
+from collections.abc import Callable
+from functools import cache
 from typing import cast
 
 import torch
@@ -8,6 +10,23 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, silu, softplus
 
 from rayexp.custom_models.cores import Core
+from rayexp.custom_models.kernels.mamba_scan import compiled_mix
+from rayexp.custom_models.kernels.mamba_step import D_STATE, NORM_EPSILON
+
+Scan = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+@cache
+def fused_scan(device: str) -> Callable[..., tuple[Tensor, Tensor]] | None:
+    """mamba-ssm's selective scan, if it is installed and can run on this kind of device."""
+    try:
+        if device == "cuda":
+            from mamba_ssm.ops.selective_scan_interface import selective_scan_fn
+
+            return selective_scan_fn
+    except ImportError:
+        pass
+    return None
 
 
 class MambaBlock(Core):
@@ -42,15 +61,14 @@ class MambaBlock(Core):
         return outputs.squeeze(1), state
 
     def kept(self, state: Tensor, inputs: Tensor) -> Tensor:
-        dt = self._select(state, inputs.unsqueeze(1))[3][:, 0]
+        dt = self.select(state, inputs.unsqueeze(1))[3][:, 0]
         return pad((dt[..., None] * -self.A_log.exp()).exp().flatten(1), (self.memory.start, 0))
 
-    def _select(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, ...]:
+    def select(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, ...]:
         """Everything that depends on the inputs alone, with those that the state buffers."""
         length = inputs.shape[1]
-        recent = state[:, : self.memory.start].unflatten(1, (-1, len(self.D)))
         x, gate = self.in_proj(inputs).chunk(2, -1)
-        history = torch.cat([recent, x], 1)
+        history = torch.cat([self._recent(state), x], 1)
         taps = enumerate(self.conv1d.weight[:, 0].unbind(1))
         x = silu(
             sum(
@@ -62,9 +80,8 @@ class MambaBlock(Core):
         return history[:, length:], x, gate, softplus(self.dt_proj(dt)), write, read
 
     def scan(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        recent, x, gate, dt, write, read = self._select(state, inputs)
-        ssm = state[:, self.memory].unflatten(1, self.A_log.shape)
-        rates, readings = -self.A_log.exp(), []
+        recent, x, gate, dt, write, read = self.select(state, inputs)
+        ssm, rates, readings = self._ssm(state), -self.A_log.exp(), []
         for dt_t, x_t, write_t, read_t in zip(
             *(v.unbind(1) for v in (dt, dt * x, write, read)), strict=True
         ):
@@ -73,8 +90,35 @@ class MambaBlock(Core):
             )
             readings.append((ssm @ read_t[..., None]).squeeze(-1))
 
-        outputs = self.out_proj((torch.stack(readings, 1) + self.D * x) * silu(gate))
-        return outputs, torch.cat([recent.flatten(1), ssm.flatten(1)], 1)
+        return self.gated(torch.stack(readings, 1), x, gate), _flat(recent, ssm)
+
+    def fast_scan(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """`scan` for training: differentiable once, and on CUDA not through its last state."""
+        if self.compiles:
+            recent, ssm = self._recent(state), self._ssm(state)
+            outputs, recent, ssm = compiled_mix(self, recent, ssm, inputs)
+            return outputs, _flat(recent, ssm)
+        fused = fused_scan(inputs.device.type)
+        # mamba-ssm's scan starts only from zero.
+        if not fused or state.requires_grad or self._ssm(state).any():
+            return self.scan(state, inputs)
+        recent, x, gate, dt, write, read = self.select(state, inputs)
+        arguments = x.mT, dt.mT, -self.A_log.exp(), write.mT, read.mT
+        readings, ssm = fused(*arguments, return_last_state=True)
+        return self.gated(readings.mT, x, gate), _flat(recent, ssm).detach()
+
+    def _recent(self, state: Tensor) -> Tensor:
+        return state[:, : self.memory.start].unflatten(1, (-1, len(self.D)))
+
+    def _ssm(self, state: Tensor) -> Tensor:
+        return state[:, self.memory].unflatten(1, self.A_log.shape)
+
+    def gated(self, readings: Tensor, x: Tensor, gate: Tensor) -> Tensor:
+        return self.out_proj((readings + self.D * x) * silu(gate))
+
+
+def _flat(recent: Tensor, ssm: Tensor) -> Tensor:
+    return torch.cat([recent.flatten(1), ssm.flatten(1)], 1)
 
 
 class MambaCore(Core):
@@ -85,8 +129,8 @@ class MambaCore(Core):
     def __init__(self, input_size: int, width: int) -> None:
         super().__init__()
         self.embedding = nn.Linear(input_size, width)
-        self.norm, self.norm_f = nn.RMSNorm(width, eps=1e-5), nn.RMSNorm(width, eps=1e-5)
-        self.mixer = MambaBlock(width)
+        self.norm, self.norm_f = (nn.RMSNorm(width, NORM_EPSILON) for _ in range(2))
+        self.mixer = MambaBlock(width, D_STATE)
         self.output_size = width
         self.state_size, self.memory = self.mixer.state_size, self.mixer.memory
 
@@ -96,6 +140,13 @@ class MambaCore(Core):
         return self.mixer.kept(state, self.norm(self.embedding(inputs)))
 
     def scan(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        return self._around(self.mixer.scan, state, inputs)
+
+    def read(self, state: Tensor, inputs: Tensor, head: nn.Linear) -> tuple[Tensor, Tensor]:
+        outputs, state = self._around(self.mixer.fast_scan, state, inputs)
+        return head(outputs), state
+
+    def _around(self, mix: Scan, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
         embedded = self.embedding(inputs)
-        mixed, state = self.mixer.scan(state, self.norm(embedded))
+        mixed, state = mix(state, self.norm(embedded))
         return self.norm_f(embedded + mixed), state

@@ -8,6 +8,8 @@ from unittest.mock import patch
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from rayexp.custom_models.mamba import MambaBlock
@@ -33,13 +35,13 @@ def blocks():
     for weight in theirs.parameters():
         weight.data += 0.1 * torch.randn_like(weight)
     ours.load_state_dict(theirs.state_dict())
-    return ours, theirs
+    return ours, theirs, scans.selective_scan_ref
 
 
 def test_outputs_and_gradients_equal_its_forward(blocks):
-    ours, theirs = blocks
+    ours, theirs, _ = blocks
     inputs = torch.randn(3, 37, 24)
-    actual, expected = ours.scan(torch.zeros(3, ours.state_size), inputs)[0], theirs(inputs)
+    actual, expected = ours.fast_scan(torch.zeros(3, ours.state_size), inputs)[0], theirs(inputs)
     assert_close(actual, expected)
     actual.square().sum().backward()
     expected.square().sum().backward()
@@ -49,7 +51,7 @@ def test_outputs_and_gradients_equal_its_forward(blocks):
 
 @torch.no_grad()
 def test_steps_from_any_state_equal_its_steps(blocks):
-    ours, theirs = blocks
+    ours, theirs, _ = blocks
     convolution, ssm = torch.randn(3, 48, 4), torch.randn(3, 48, 16)
 
     def flat():
@@ -60,3 +62,41 @@ def test_steps_from_any_state_equal_its_steps(blocks):
         output, state = ours(state, inputs)
         assert_close(output, theirs.step(inputs[:, None], convolution, ssm)[0][:, 0])
         assert_close(state, flat())
+
+
+def test_a_fused_scan_with_its_signature_stands_in_only_from_a_zero_state(blocks):
+    ours, calls = blocks[0].double(), []
+
+    def fused(*arguments, **options):
+        calls.append(1)
+        readings, last = blocks[2](*(argument.float() for argument in arguments), **options)
+        return readings.double(), last.double()
+
+    inputs = torch.randn(3, 9, 24).double()
+    with patch("rayexp.custom_models.mamba.fused_scan", lambda device: fused):
+        for state in torch.zeros(3, ours.state_size), torch.rand(3, ours.state_size):
+            results = (scan(state.double(), inputs) for scan in (ours.fast_scan, ours.scan))
+            assert_close(*results, atol=1e-5, rtol=1e-5)
+            assert len(calls) == 1
+
+
+@given(
+    batch=st.integers(1, 20),
+    length=st.integers(1, 100),
+    width=st.integers(1, 70),
+    d_state=st.sampled_from([16, 5]),
+    scale=st.sampled_from([1, 30]),
+)
+def test_the_compiled_scan_equals_autograd_through_steps(batch, length, width, d_state, scale):
+    torch.manual_seed(0)
+    block = MambaBlock(width, d_state)
+    state = torch.randn(batch, block.state_size, requires_grad=True)
+    inputs = (scale * torch.randn(batch, length, width)).requires_grad_()
+    cotangents = torch.randn_like(inputs), torch.randn_like(state)
+    results = []
+    for scan in block.fast_scan, block.scan:
+        outputs = scan(state, inputs)
+        gradients = torch.autograd.grad(outputs, [state, inputs, *block.parameters()], cotangents)
+        results.append([*outputs, *gradients])
+    for actual, expected in zip(*results, strict=True):
+        assert_close(actual, expected, atol=1e-4 * expected.abs().max().item(), rtol=0)

@@ -21,6 +21,7 @@ from rayexp.custom_models.kernels.vectors import (
     I32,
     LANES,
     address,
+    bare,
     call,
     load,
     shuffle,
@@ -130,7 +131,7 @@ def _tile(
     return types.void(rows, types.intp, panels, types.intp, types.float32, bias, out), generate
 
 
-@njit
+@bare()
 def affine(
     rows: NDArray[Any],
     count: int,

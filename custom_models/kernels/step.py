@@ -13,7 +13,7 @@ from rayexp.custom_models.cells import CELLS
 from rayexp.custom_models.kernels.digest import SOURCE_DIGEST
 from rayexp.custom_models.kernels.gates import read_gates
 from rayexp.custom_models.kernels.matmul import PANEL, SMALL_INTEGER, affine, pack, pad
-from rayexp.custom_models.kernels.vectors import LANES, clamp, load, scratch, store, total
+from rayexp.custom_models.kernels.vectors import LANES, bare, clamp, load, scratch, store, total
 
 BLOCK = 32  # trials stepped together; their buffers stay in the processor's cache
 STEPS = 127  # from 0 to the largest value, in fixed point
@@ -95,27 +95,14 @@ def step_kernel(name: str, fixed_point: bool) -> Callable[..., None]:
         for member in range(members):
             trial, end = member * trials, (member + 1) * trials
             while trial < end:
-                count = 0
-                while trial < end and count < BLOCK:
-                    chosen[count] = trial
-                    count += active[trial]
-                    trial += 1
+                trial, count = choose(active, trial, end, chosen)
                 for i in range(count):
                     row = chosen[i]
-                    for j in range(0, features, LANES):
-                        store(seen, (i, j), LANES, load(inputs, (row, j), features - j))
                     for j in range(0, width, LANES):
                         store(old, (i, j), LANES, load(state, (row, j), width - j) * unit + offset)
-                if encoder is None:
-                    _apply(input_layer, member, seen, count, x)
-                else:
-                    _apply(encoder, member, seen, count, encoded)
-                    for i in range(count):
-                        for j in range(0, encoded.shape[1], LANES):
-                            value = clamp(load(encoded, (i, j), LANES), 0.0, np.inf)
-                            store(encoded, (i, j), LANES, value)
-                    _apply(input_layer, member, encoded, count, x)
-                _apply(recurrent_layer, member, old, count, r)
+                encode(inputs, chosen, count, encoder, member, seen, encoded)
+                apply(input_layer, member, encoded, count, x)
+                apply(recurrent_layer, member, old, count, r)
                 for i in range(count):
                     row = chosen[i]
                     for j in range(0, width, LANES):
@@ -140,7 +127,42 @@ def step_kernel(name: str, fixed_point: bool) -> Callable[..., None]:
     return step
 
 
-@njit(forceinline=True)
-def _apply(layer: Layer, member: int, rows: NDArray[Any], count: int, out: NDArray[Any]) -> None:
+@bare(forceinline=True)
+def choose(
+    active: NDArray[np.bool_], trial: int, end: int, chosen: NDArray[np.int64]
+) -> tuple[int, int]:
+    """Put the next active trials into `chosen`. Returns where to go on, and how many they are."""
+    count = 0
+    while trial < end and count < BLOCK:
+        chosen[count] = trial
+        count += active[trial]
+        trial += 1
+    return trial, count
+
+
+@bare(forceinline=True)
+def encode(
+    inputs: NDArray[np.float32],
+    chosen: NDArray[np.int64],
+    count: int,
+    encoder: Layer | None,
+    member: int,
+    seen: NDArray[np.float32],
+    encoded: NDArray[np.float32],
+) -> None:
+    """Copy the chosen inputs to `seen`, and take them through any `encoder` to `encoded`."""
+    features = inputs.shape[1]
+    for i in range(count):
+        for j in range(0, features, LANES):
+            store(seen, (i, j), LANES, load(inputs, (chosen[i], j), features - j))
+    if encoder is not None:
+        apply(encoder, member, seen, count, encoded)
+        for i in range(count):
+            for j in range(0, encoder[2].shape[1], LANES):
+                store(encoded, (i, j), LANES, clamp(load(encoded, (i, j), LANES), 0.0, np.inf))
+
+
+@bare(forceinline=True)
+def apply(layer: Layer, member: int, rows: NDArray[Any], count: int, out: NDArray[Any]) -> None:
     panels, scale, bias = layer
     affine(rows, count, panels[member], scale[member], bias[member], out)

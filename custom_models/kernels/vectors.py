@@ -131,6 +131,19 @@ def magnitude(typing_context: Any, values: Any) -> Any:
 
 
 @intrinsic
+def power_of_two(typing_context: Any, values: Any) -> Any:
+    """The floats whose biased exponents are the lowest bits of `values`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = arguments[0].type
+        words = ir.VectorType(I32, kind.count)
+        shifted = builder.shl(builder.bitcast(arguments[0], words), words([23] * kind.count))
+        return builder.bitcast(shifted, kind)
+
+    return values(values), generate
+
+
+@intrinsic
 def nonzero_bits(typing_context: Any, values: Any) -> Any:
     """An integer whose bit `i` is set if lane `i` is not zero."""
 

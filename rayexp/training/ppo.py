@@ -12,7 +12,6 @@ from ray.rllib.utils.schedules.scheduler import Scheduler
 from torch import Tensor
 
 from rayexp.cluster import connected
-from rayexp.custom_models.cores import CellCore
 from rayexp.custom_models.kernels.threads import one_torch_thread
 from rayexp.custom_models.rllib_module import PolicyModule
 from rayexp.policies import RunPolicy
@@ -98,10 +97,7 @@ class PPOTrainer:
         )
         self._learner.get_optimizer().param_groups[0]["lr"] = rate
         self._learner.entropy_coeff_schedulers_per_module[DEFAULT_MODULE_ID] = Scheduler(entropy)
-        with ExitStack() as stack:
-            stack.enter_context(_shuffling(config.seed, self._iteration))
-            if isinstance(self.policy.core, CellCore):
-                stack.enter_context(one_torch_thread())
+        with _shuffling(config.seed, self._iteration), one_torch_thread():
             results = self._algorithm.train()["learners"][DEFAULT_MODULE_ID]
         if not all(weight.isfinite().all() for weight in self._learning.parameters()):
             raise FloatingPointError("PPO's weights are no longer finite. Lower ppo.learning_rate.")
