@@ -51,7 +51,8 @@ class CellCore(Core):
     """An RNN, GRU or LSTM, with the parameter names and default weights of torch's cells.
 
     An LSTM's state is `h` followed by `c`. `memory_bias` is added to the bias of the gate that
-    keeps the old state, which lengthens the memory of an untrained network.
+    keeps the old state, which lengthens the memory of an untrained network. An RNN has no gate, so
+    its recurrent matrix starts that share of the way to the identity.
     """
 
     def __init__(self, name: str, input_size: int, width: int, memory_bias: float = 0.0) -> None:
@@ -70,6 +71,8 @@ class CellCore(Core):
         self.bias_ih, self.bias_hh = parameter(), parameter()
         if cell.keep_gate is not None:
             self.bias_hh.data.view(cell.gates, width)[cell.keep_gate] += memory_bias
+        else:
+            self.weight_hh.data.lerp_(torch.eye(width), memory_bias)
 
     def forward(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
         cell = CELLS[self.name]

@@ -27,9 +27,13 @@ class ModelSettings(Settings):
 
     @model_validator(mode="after")
     def _options_fit_the_core(self) -> Self:
-        if self.memory_bias and self.core not in ("gru", "lstm"):
+        if self.memory_bias and self.core == "mamba":
             raise ValueError(
                 f"model.memory_bias has no effect with model.core={self.core}: set it to 0"
+            )
+        if self.core == "rnn" and not 0 <= self.memory_bias <= 1:
+            raise ValueError(
+                f"model.memory_bias={self.memory_bias} must be from 0 to 1 with model.core=rnn"
             )
         if self.symmetric and (self.hidden_size % 4 or self.encoder_size % 4):
             raise ValueError(
@@ -42,6 +46,11 @@ class ModelSettings(Settings):
 class StopSettings(Settings):
     iterations: Count | None = None
     minutes: Positive | None = None
+
+
+class CurriculumSettings(Settings):
+    first_size: int | None = Field(default=None, ge=3, le=62)
+    iterations: Count = 1000
 
 
 class Annealed(Settings):
@@ -59,6 +68,7 @@ class PPOSettings(Annealed):
     epochs: int = Field(default=1, ge=1, le=1000)
     minibatches: Count = 4
     learning_rate: Positive = 5e-3
+    recurrent_share: Share = 1
     entropy: Weight = 0.03
     final_share: Share = 0.01
     gamma: Share = 0.985
@@ -124,6 +134,7 @@ class TrainConfig(Shared):
     method: Literal["ppo", "es"] = "ppo"
     model: ModelSettings = ModelSettings()
     stop: StopSettings = StopSettings()
+    curriculum: CurriculumSettings = CurriculumSettings()
     checkpoint_every: Count = 100
     ppo: PPOSettings = PPOSettings()
     es: ESSettings = ESSettings()
@@ -131,6 +142,13 @@ class TrainConfig(Shared):
     @property
     def unused(self) -> set[str]:
         return {"es" if self.method == "ppo" else "ppo"}
+
+    def maze_at(self, iteration: int) -> MazeSettings:
+        """The curriculum spends equal numbers of iterations on each smaller size."""
+        last, iterations = self.env.size, self.curriculum.iterations
+        first = min(self.curriculum.first_size or last, last)
+        size = first + (last - first) * min(iteration, iterations) // iterations
+        return self.env.model_copy(update={"size": size})
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -143,6 +161,8 @@ class TrainConfig(Shared):
             raise ValueError("training would never end: set stop.iterations or stop.minutes")
         if self.method == "ppo":
             ppo, width = self.ppo, self.model.hidden_size
+            if ppo.recurrent_share != 1 and self.model.core == "mamba":
+                raise ValueError("ppo.recurrent_share has no effect on Mamba: set it to 1")
             if (self.workers or 0) > ppo.trials:
                 raise ValueError(f"workers={self.workers} can't exceed ppo.trials={ppo.trials}")
             values = ppo.batch_steps // ppo.minibatches * width

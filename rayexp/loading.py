@@ -95,6 +95,8 @@ def resolve(kind: type[Config], *layers: Mapping[str, Any]) -> Config:
         from rayexp.envs.maze_layouts import check_drawable
 
         check_drawable(config.env.size, config.env.wall_density)
+        if isinstance(config, TrainConfig):
+            check_drawable(config.maze_at(0).size, config.env.wall_density)
     return config
 
 

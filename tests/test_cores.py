@@ -39,6 +39,10 @@ def test_a_cell_equals_torchs(name):
     close(output, expected[:, :7])
 
 
+def test_an_rnn_with_a_full_memory_bias_starts_at_the_identity():
+    assert torch.equal(CellCore("rnn", 3, 8, memory_bias=1).weight_hh, torch.eye(8))
+
+
 @pytest.mark.parametrize("name", CELLS)
 @given(
     batch=st.integers(1, 40),

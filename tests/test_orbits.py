@@ -67,6 +67,22 @@ def test_a_trip_is_the_policys_own_steps(core):
         assert trip.wrong[row] == sum(lead <= 0 for lead in leads[last])
 
 
+def test_mambas_trip_keeps_what_its_steps_keep_from_any_buffer():
+    policy = Policy(3, 4, core="mamba", hidden_size=6).double().requires_grad_(False)
+    driver, which = Driver(policy, random_drives(1400, 2, 5)), np.arange(7) % 3
+    start = gaussian(7, policy.core.state_size).double()
+    for _ in range(2):
+        trip = driver.trip(start, which)
+        for row in 5, 6:
+            state, kept = start[row : row + 1], 1
+            for inputs in driver.inputs(which[row])[:, None]:
+                kept = kept * policy.core.kept(state, inputs)
+                state = policy.core(state, inputs)[1]
+            torch.testing.assert_close(trip.state[row], state[0], atol=1e-12, rtol=1e-12)
+            torch.testing.assert_close(trip.kept[row], kept[0], atol=1e-12, rtol=1e-12)
+        start = driver.trip(trip.state, which).state
+
+
 @pytest.mark.parametrize(("core", "width"), [("gru", 37), ("lstm", 64)])
 def test_the_error_of_16_bit_products_shrinks_with_the_distance(core, width):
     policy = Policy(3, 4, core=core, hidden_size=width).requires_grad_(False)

@@ -54,6 +54,27 @@ def test_the_learner_replays_what_was_sampled(core):
     assert batch[Columns.STATE_IN]["flat"].any(1).tolist() == [False, True, True] * 7
 
 
+def test_the_recurrent_matrix_takes_only_its_share_of_an_update(ray_cluster):
+    changes = []
+    for share in 1, 0.25:
+        once = {"ppo.epochs": 1, "ppo.minibatches": 1, "ppo.recurrent_share": share}
+        before, policy = small_policy(**once), small_policy(**once)
+        with closing(PPOTrainer(policy, 0, {})) as trainer:
+            trainer.iterate()
+        changes.append({k: w - before.state_dict()[k] for k, w in policy.state_dict().items()})
+    whole, slowed = changes
+    whole["core.weight_hh"] /= 4
+    torch.testing.assert_close(slowed, whole, atol=1e-7, rtol=0)
+
+
+def test_a_curriculum_plays_smaller_mazes_first():
+    policy = small_policy(**{"curriculum.first_size": 3, "curriculum.iterations": 4})
+    assert [policy.config.maze_at(iteration).size for iteration in range(6)] == [3, 3, 4, 4, 5, 5]
+    for iteration, size in (1, 3), (9, 5):
+        plain = collect(small_policy(**{"env.size": size}), iteration, 0, 7)
+        assert np.array_equal(collect(policy, iteration, 0, 7).observations, plain.observations)
+
+
 @pytest.mark.parametrize(("trials", "minibatches"), [(7, 3), (49, 49), (5, 1)])
 def test_each_epoch_takes_the_stated_number_of_updates(ray_cluster, trials, minibatches):
     policy = small_policy(**{"ppo.trials": trials, "ppo.minibatches": minibatches})

@@ -165,7 +165,10 @@ def test_a_policy_in_memory_is_measured_as_it_is_on_the_maze_given():
     assert not list(Path().iterdir())
 
 
-@pytest.mark.parametrize("name", ["maze-ppo-gru", "maze-es-gru"])
+@pytest.mark.parametrize(
+    "name",
+    [f"maze-{method}-{core}" for method in ("ppo", "es") for core in ("rnn", "gru", "mamba")],
+)
 def test_a_bundled_agent_scores_what_its_run_recorded(name):
     recorded, scores = Run.open(name).result("evaluation")["result"], rayexp.evaluate(name)
     for key in "solved", "first_spl", "final_spl":

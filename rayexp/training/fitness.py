@@ -58,15 +58,16 @@ class Scorer:
             members = self.noise.members(center, sigma, seeds[tile])
             count, skip = len(seeds[tile]) * trials, (first + start) * trials
             levels = pick_levels("train", count, config.seed, generation, skip=skip)
-            env = self.play(members, levels.reshape(-1, 1, trials).repeat(2, 1).ravel())
+            mirrored = levels.reshape(-1, 1, trials).repeat(2, 1).ravel()
+            env = self.play(members, mirrored, generation)
             scores = FITNESS[config.es.fitness](env, config.es.episodes)
             fitness[tile] = scores.reshape(-1, 2, trials).mean(2)
             steps += int(env.tally.steps.sum())
         return fitness, steps
 
-    def play(self, members: torch.Tensor, levels: NDArray[np.int64]) -> Maze:
+    def play(self, members: torch.Tensor, levels: NDArray[np.int64], generation: int = 0) -> Maze:
         """Play each member's share of `levels`, and return the maze with its tally."""
-        es, env = self._config.es, make_env(self._config.env)
+        es, env = self._config.es, make_env(self._config.maze_at(generation))
         weights = {k: v.to(self._config.device) for k, v in self.tying.weights(members).items()}
         agent = Agent(self._policy, weights, fixed_point=es.fixed_point)
         forgets = self._policy.forgets_failures

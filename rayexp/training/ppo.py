@@ -10,6 +10,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.schedules.scheduler import Scheduler
 from torch import Tensor
+from torch.optim import Optimizer
 
 from rayexp.cluster import connected
 from rayexp.custom_models.kernels.threads import one_torch_thread
@@ -86,6 +87,9 @@ class PPOTrainer:
             if policy.config.model.symmetric:
                 policy.tying().share_gradients(self._learning)
             self._learner.get_optimizer().param_groups[0]["fused"] = True
+            if (share := policy.config.ppo.recurrent_share) != 1:
+                recurrent = self._learning.get_parameter("core.weight_hh")
+                _slow_down(self._learner.get_optimizer(), recurrent, share)
             restore_adam(self._learner.get_optimizer(), state)
             self.close = stack.pop_all().close
 
@@ -108,6 +112,20 @@ class PPOTrainer:
 
     def state(self) -> dict[str, Tensor]:
         return adam_state(self._learner.get_optimizer())
+
+
+def _slow_down(optimizer: Optimizer, weight: Tensor, share: float) -> None:
+    """Take only a `share` of each update to `weight`. RLlib's Adam has one rate for all."""
+    before = weight.detach().clone()
+
+    def note(*_: object) -> None:
+        before.copy_(weight.data)
+
+    def shorten(*_: object) -> None:
+        weight.data.lerp_(before, 1 - share)
+
+    optimizer.register_step_pre_hook(note)
+    optimizer.register_step_post_hook(shorten)
 
 
 @contextmanager

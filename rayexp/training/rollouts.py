@@ -32,7 +32,7 @@ class Rollout:
 def collect(policy: RunPolicy, iteration: int, first: int, end: int) -> Rollout:
     """Play trials `first` to `end` of an iteration's batch, which the run's seed alone decides."""
     config, count = policy.config, end - first
-    ppo, env = config.ppo, make_env(config.env)
+    ppo, env = config.ppo, make_env(config.maze_at(iteration))
     generator = np.random.PCG64([config.seed, 2, iteration]).advance(first * ppo.trial_steps)
     draws = iter(np.random.Generator(generator).random((count, ppo.trial_steps)).T)
     loop = Loop(

@@ -1,0 +1,34 @@
+seed: 0
+workers: null
+device: cpu
+env:
+  size: 10
+  wall_density: 0.3
+  timeout: 300
+  feedback: true
+method: ppo
+model:
+  core: mamba
+  hidden_size: 64
+  encoder_size: 32
+  memory_bias: 0.0
+  symmetric: true
+stop:
+  iterations: 2500
+  minutes: null
+checkpoint_every: 100
+ppo:
+  anneal_iterations: 2500
+  trials: 128
+  trial_steps: 256
+  sequence_length: null
+  epochs: 1
+  minibatches: 4
+  learning_rate: 0.008
+  entropy: 0.03
+  final_share: 0.01
+  gamma: 0.985
+  gae_lambda: 0.95
+  clip: 0.2
+  value_weight: 0.5
+  max_gradient_norm: 0.5
