@@ -52,7 +52,7 @@ def test_a_file_means_the_same_however_it_was_saved(saved):
         ("seed: 1\nseed: 2", "seed is set twice"),
         ("model.core: gru\nmodel:\n  core: rnn", "model.core is set twice"),
         ("model:\n\tcore: gru", "line 2"),
-        ("preset: maze-ppo", "Did you mean maze-ppo-gru"),
+        ("preset: maze-ppo-gur", "Did you mean maze-ppo-gru"),
         ("seed: 1", "stop.iterations"),
         ("seed: [1, 2]", "single value"),
         ("#" * 70_000, "at most"),
