@@ -132,7 +132,7 @@ class Driver:
     def _torch_trips(self, trip: Trip, first: Integers, period: Integers, periods: int) -> None:
         """The rows are in falling order of `period`."""
         core, mamba, longest = self.policy.core, self._mamba, period.max(initial=0)
-        for _ in range(periods):
+        for lap in range(periods):
             for measure, start in zip(trip[1:], (1, 0, torch.inf, 0), strict=True):
                 measure.fill_(start)
             stepped = longest
@@ -141,6 +141,9 @@ class Driver:
             for t in range(stepped):
                 rows = slice(count := np.count_nonzero(period > t))
                 state, inputs = trip.state[rows], self._inputs[self._frames[first[rows] + t]]
+                if lap < periods - 1:
+                    trip.state[rows] = core(state, inputs)[1]
+                    continue
                 trip.kept[rows] *= core.kept(state, inputs)
                 output, trip.state[rows] = core(state, inputs)
                 trip.centroid[rows] += trip.state[rows]

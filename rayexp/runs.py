@@ -1,11 +1,12 @@
 """The run folder. Whatever is written to it appears whole or not at all."""
 
+import csv
 import json
 import os
 import platform
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -123,6 +124,12 @@ class Run:
     def write(self, name: str, content: Any) -> None:
         with self.writing(name) as path:
             path.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n")
+
+    def write_table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        with self.writing(name) as path, path.open("w", encoding="utf-8", newline="") as file:
+            table = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
+            table.writeheader()
+            table.writerows(rows)
 
     def write_config(self, config: Settings) -> None:
         with self.writing("config.yaml") as path:

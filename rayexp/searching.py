@@ -1,8 +1,7 @@
 """Runs a staged search into a run folder, from which it resumes, and into MLflow."""
 
-import csv
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -48,13 +47,6 @@ def stage_summary(ranking: Ranking) -> dict[str, Any]:
     }
 
 
-def write_table(run: Run, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
-    with run.writing(name) as path, path.open("w", encoding="utf-8", newline="") as file:
-        table = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
-        table.writeheader()
-        table.writerows(rows)
-
-
 class _RunJournal(Journal):
     def __init__(self, run: Run, mirror: NestedMirror, tracked: int, bars: ExitStack) -> None:
         self._run, self._mirror, self._tracked, self._bars = run, mirror, tracked, bars
@@ -84,7 +76,7 @@ class _RunJournal(Journal):
         if raised:
             log.warning("%s: %d raised an error, such as %s", stage, len(raised), raised[0].error)
         rows = [{"candidate": e.index, **e.candidate, **_values(e)} for e in ranking.scored]
-        write_table(self._run, f"results/stage_{stage}.csv", rows)
+        self._run.write_table(f"results/stage_{stage}.csv", rows)
 
         shown = [entry for entry in ranking.scored if not entry.error][: self._tracked]
         parts = [

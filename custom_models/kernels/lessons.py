@@ -51,7 +51,6 @@ TRANSITION = np.dtype(
         ("action", "i4"),
         ("onset", "i4"),  # the tape's row when the gate opened
         ("answer", "i4"),
-        ("nearest", "i4"),  # the prototype decoder's, however faint the activity
         ("tail_silence", "f4"),
     ]
 )
@@ -254,7 +253,7 @@ def kernels() -> Any:
                     _mean(tape, onset - SAMPLE_STEPS, onset, before)
                 move.action, move.onset = action, onset
                 if action == ABORT:
-                    move.answer, move.nearest, move.tail_silence = NOTHING, NOTHING, 1
+                    move.answer, move.tail_silence = NOTHING, 1
                     reward(controller, action, -1.0)
                     continue
 
@@ -268,7 +267,6 @@ def kernels() -> Any:
                     end += timing.free
                 first, last = timing.scored
                 answer = _held(weights, tape, onset + first, onset + last, after)
-                move.nearest = _decode(weights.prototypes, after, np.bool_(True))
                 if published:
                     answer = _decode(weights.readout, after, np.bool_(False))
                 move.answer = answer

@@ -21,7 +21,6 @@ from rayexp.custom_models.attractor.settings import AttractorSettings
 from rayexp.nesting import NestedMirror, Part
 from rayexp.progress import progress
 from rayexp.runs import Run
-from rayexp.searching import write_table
 
 LOCKED_OUT = 0.9  # the share of the last phase without learning, from which a run counts as that
 
@@ -104,7 +103,7 @@ def table_into(
     flat = [
         {key: value for key, value in row.items() if not isinstance(value, dict)} for row in each
     ]
-    write_table(run, "results/runs.csv", flat)
+    run.write_table("results/runs.csv", flat)
     write_report(
         run,
         {

@@ -8,7 +8,6 @@ from zipfile import BadZipFile
 import numpy as np
 from pydantic import TypeAdapter
 
-from rayexp.analysis.closed_loop import LevelCycle
 from rayexp.config import EvaluateConfig
 from rayexp.errors import InputError
 from rayexp.runs import Run
@@ -53,10 +52,8 @@ def save_study(run: Run, name: str, settings: dict[str, Any], study: Study) -> N
     # The summary goes last, and vouches for the other files.
     (run.path / f"results/{name}.json").unlink(missing_ok=True)
     if isinstance(study, CycleStudy):
-        with run.writing("results/cycles.csv") as path, path.open("w", newline="") as file:
-            table = csv.DictWriter(file, ["level", *(field.name for field in fields(LevelCycle))])
-            table.writeheader()
-            table.writerows({"level": level, **asdict(c)} for level, c in study.by_level.items())
+        rows = [{"level": level, **asdict(cycle)} for level, cycle in study.by_level.items()]
+        run.write_table("results/cycles.csv", rows)
     with run.writing(_arrays_file(name)) as path:
         np.savez_compressed(path, allow_pickle=False, **study.arrays)
     _save_summary(run, name, settings, study)
