@@ -68,20 +68,24 @@ def find_orbits(
     tolerance: float,
     max_steps: int,
     max_period: int,
+    patience: int | None = None,
 ) -> list[Orbit | None]:
     """Where each trial of `loop` ends up; by default, of a fresh one on `levels`.
 
     A trial plays until its actions repeat. Its observations then drive it in open loop, where it
     can be accelerated. If an action changes on the way, it goes back to play from that state.
+    It is given up after `patience` failures in a row, or if its level lasts only one step.
     """
     loop = loop or start(levels)
     found: list[Orbit | None] = [None] * len(levels)
-    rows = np.arange(len(levels))
+    rows, limit = np.arange(len(levels)), patience or np.iinfo(np.int32).max
+    failures = limit * start(levels).env.one_step()
     for window in _windows(max_period):
-        codes = _play(loop, window)
-        period = _action_periods(codes, max_period)
-        # A trial that fails twice, and solves nothing, is given up.
-        ended = ((codes & _FAILED > 0).sum(1) > 1) & ~(codes & _SOLVED).any(1)
+        codes, failures = _play(loop, window, failures, limit)
+        # A trial that fails twice in a window, and solves nothing, is given up too.
+        ended = ((codes & _FAILED > 0).sum(1) > 1) & ~(codes & _SOLVED).any(1) & (not patience)
+        ended |= failures >= limit
+        period = _action_periods(codes, max_period) * ~ended
         if laps := _record(loop, period):
             tried = list(laps)
             settled = settle(
@@ -104,6 +108,7 @@ def find_orbits(
         going = np.flatnonzero(~ended)
         if not len(rows := rows[going]):
             break
+        failures = failures[going]
         loop = resumed(start, levels[rows], loop.state[going], loop.env.snapshot()[going])
     return found
 
@@ -116,13 +121,20 @@ def _windows(max_period: int) -> list[int]:
     return windows
 
 
-def _play(loop: Loop, steps: int) -> NDArray[np.int32]:
-    """A code for each trial and step, of its action and of how it ended an episode."""
+def _play(
+    loop: Loop, steps: int, failures: Integers, limit: int
+) -> tuple[NDArray[np.int32], Integers]:
+    """A code for each trial and step, of its action and of how it ended an episode.
+
+    A trial stops when its count of `failures` in a row reaches `limit`.
+    """
     actions, ended, solved = np.empty((3, steps, len(loop.state)), np.int32)
-    loop.active = np.ones(len(loop.state), bool)
     for t in range(steps):
+        loop.active = failures < limit
         _, actions[t], _, ended[t], solved[t] = loop.step()
-    return np.ascontiguousarray((4 * actions + _SOLVED * solved + _FAILED * (ended > solved)).T)
+        failures = (failures + ended[t]) * (1 - solved[t])
+    codes = 4 * actions + _SOLVED * solved + _FAILED * (ended > solved)
+    return np.ascontiguousarray(codes.T), failures
 
 
 @njit(cache=True, nogil=True)

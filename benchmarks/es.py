@@ -9,6 +9,15 @@ from benchmarks.timing import alone, training_rate
 from rayexp.loading import train_config
 
 GENERATIONS, HEAD_START = 10, 100
+WORKLOAD = {
+    "model.hidden_size": 128,
+    "curriculum.first_size": None,
+    "es.episodes": 4,
+    "es.patience": 60,
+    "es.sigma": 0.05,
+    "es.learning_rate": 0.02,
+    "es.anneal_iterations": 3000,
+}
 EVERY_STEP = {"es.episodes": None, "es.patience": None}
 
 
@@ -40,7 +49,7 @@ def evosax(config, weights):
 
 def run():
     def config(overrides):
-        return train_config("maze-es-gru", {"model.hidden_size": 128} | overrides)
+        return train_config("maze-es-gru", WORKLOAD | overrides)
 
     untrained, trained = (alone(weights_after, config({}), n) for n in (0, HEAD_START))
     cases = {}

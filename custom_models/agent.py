@@ -1,8 +1,8 @@
 """A policy with its weights frozen and laid out for stepping many trials quickly."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from rayexp.custom_models.kernels.mamba_step import mamba_layers, mamba_step_ker
 from rayexp.custom_models.kernels.step import fixed_point_layer, float_layer, step_kernel
 from rayexp.custom_models.mamba import MambaCore
 from rayexp.custom_models.policy import Policy
+from rayexp.custom_models.vision import FRAME_SIZE, FrameEncoder, Sight
 
 
 class Agent:
@@ -32,11 +33,12 @@ class Agent:
         *,
         fixed_point: bool = False,
     ) -> None:
+        self._sights = _sights(policy, population)
         # A copy, since `functional_call` swaps a module's weights while other threads use it.
-        self.policy = policy = deepcopy(policy).requires_grad_(False)
+        self.policy = policy = policy.on_features()
         self._own_weights = population is None
         own = {name: weight[None] for name, weight in policy.state_dict().items()}
-        self._weights = weights = dict(population or own)
+        self._weights = weights = {name: (population or own)[name] for name in own}
         self._kernel = None
         if not policy.core.compiles:
             return
@@ -56,14 +58,24 @@ class Agent:
             )
 
     def step(
-        self, state: Tensor, observation: NDArray[np.float32], active: NDArray[np.bool_]
+        self, state: Tensor, observation: NDArray[Any], active: NDArray[np.bool_]
     ) -> NDArray[np.float32]:
         """Advance the `active` rows of `state` in place, and return their readings."""
+        if self._sights:
+            observation = self._features(observation, active)
         if self._kernel is None:
             return self._torch_step(state, observation, active)
         readings = np.zeros((len(state), self.policy.head.out_features), np.float32)
         self._kernel(observation, state.numpy(), active, *self._layers, readings)
         return readings
+
+    def _features(self, frames: NDArray[Any], active: NDArray[np.bool_]) -> NDArray[np.float32]:
+        size = self._sights[0].size + frames.shape[1] - FRAME_SIZE
+        features, trials = np.zeros((len(frames), size), "f"), len(frames) // len(self._sights)
+        for member, sight in enumerate(self._sights):
+            if (rows := member * trials + np.flatnonzero(active[member * trials :][:trials])).size:
+                features[rows] = sight(frames[rows])
+        return features
 
     def _torch_step(
         self, state: Tensor, observation: NDArray[np.float32], active: NDArray[np.bool_]
@@ -78,3 +90,14 @@ class Agent:
         moving = torch.from_numpy(active).to(state.device)[:, None]
         torch.where(moving, new, state, out=state)
         return outputs.float().cpu().numpy()
+
+
+def _sights(policy: Policy, population: Mapping[str, Tensor] | None) -> list[Sight]:
+    """One for each member, if the policy sees frames."""
+    if not isinstance(encoder := policy.encoder, FrameEncoder):
+        return []
+    if population is None:
+        return [Sight(encoder)]
+    names = list(encoder.state_dict())
+    members = zip(*(population[f"encoder.{name}"] for name in names), strict=True)
+    return [Sight(encoder, dict(zip(names, weights, strict=True))) for weights in members]

@@ -1,7 +1,7 @@
 """The policy-environment loop that training, evaluation and every analysis share."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -32,7 +32,7 @@ class Trials(Protocol):
 
     observation_size: int
     action_count: int
-    observation: Floats  # [trials, observation_size], overwritten by each step
+    observation: NDArray[Any]  # [trials, observation_size] floats or bytes, changed by each step
 
     def start(self, levels: Integers) -> None:
         """Begin one trial for each level."""
@@ -55,6 +55,9 @@ class Trials(Protocol):
     def displace(self, active: Flags, random: np.random.Generator) -> None:
         """Move the `active` agents to other places in their levels, drawn at random."""
 
+    def one_step(self) -> Flags:
+        """Which trials, all at their starts, end after one step whatever the action."""
+
 
 class Step(NamedTuple):
     readings: Floats
@@ -74,6 +77,22 @@ def greedy(logits: Floats) -> Integers:
             best = action if logits[row, action] > largest else best
             largest = max(largest, logits[row, action])
         actions[row] = best
+    return actions
+
+
+@njit(cache=True, nogil=True)
+def sample(logits: Floats, draws: NDArray[np.float64]) -> Integers:
+    """An action from each row's softmax, given a uniform draw in [0, 1) for it."""
+    actions, cumulative = np.zeros(len(logits), np.int64), np.empty(logits.shape[1])
+    for row in range(len(logits)):
+        largest, total = logits[row, 0], 0.0
+        for action in range(1, len(cumulative)):
+            largest = max(largest, logits[row, action])
+        for action in range(len(cumulative)):
+            total += np.exp(logits[row, action] - largest)
+            cumulative[action] = total
+        for action in range(len(cumulative) - 1):
+            actions[row] += cumulative[action] <= draws[row] * total
     return actions
 
 
@@ -112,6 +131,10 @@ class Loop:
             self._finished += outcome.ended
             self.active &= self._finished < self._episodes
         return Step(readings, actions, *outcome)
+
+    def renew(self, rows: Integers) -> None:
+        """Start afresh in rows where the environment has begun new trials."""
+        self.state[rows], self.active[rows], self._finished[rows] = 0, True, 0
 
     def run(self, steps: int) -> None:
         """Take `steps` steps, or fewer if every trial stops."""

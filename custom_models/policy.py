@@ -1,16 +1,21 @@
-"""A recurrent policy: an optional input layer, a core and a linear head."""
+"""A recurrent policy: an optional encoder, a core and a linear head."""
+
+from copy import deepcopy
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from rayexp.custom_models.cores import CellCore, Core
 from rayexp.custom_models.mamba import MambaCore
+from rayexp.custom_models.vision import FRAME_SIZE, FrameEncoder, Vision
 
 
 class Policy(nn.Module):
     """Calling it takes one step: `policy(state, observation) -> (readings, state)`.
 
     `readings[..., :action_count]` are the logits. With a `critic`, the last one is the value.
+    With `vision`, an observation begins with a frame, of which `encoder_size` features are taken.
     """
 
     def __init__(
@@ -20,6 +25,7 @@ class Policy(nn.Module):
         *,
         core: str = "gru",
         hidden_size: int = 128,
+        vision: Vision | None = None,
         encoder_size: int = 0,
         memory_bias: float = 0.0,
         critic: bool = False,
@@ -30,8 +36,12 @@ class Policy(nn.Module):
         features = encoder_size or observation_size
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            layers = [nn.Linear(observation_size, features), nn.ReLU()] if encoder_size else []
-            self.encoder = nn.Sequential(*layers)
+            self.encoder: nn.Module = nn.Sequential()
+            if vision:
+                self.encoder = FrameEncoder(vision, encoder_size)
+                features += observation_size - FRAME_SIZE
+            elif encoder_size:
+                self.encoder = nn.Sequential(nn.Linear(observation_size, features), nn.ReLU())
             self.core: Core = (
                 MambaCore(features, hidden_size)
                 if core == "mamba"
@@ -43,6 +53,13 @@ class Policy(nn.Module):
     def input_weight(self) -> str:
         """The name of the matrix that reads the observation."""
         return next(name for name, _ in self.named_parameters())
+
+    def on_features(self) -> Self:
+        """A frozen copy. If this policy sees frames, the copy reads its encoder's output."""
+        copy = deepcopy(self).requires_grad_(False)
+        if isinstance(copy.encoder, FrameEncoder):
+            copy.encoder = nn.Sequential()
+        return copy
 
     def initial_state(self, batch: int) -> Tensor:
         return self.head.weight.new_zeros(batch, self.core.state_size)

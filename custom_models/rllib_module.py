@@ -34,7 +34,13 @@ class Categorical:
 
 
 class PolicyModule(TorchRLModule, ValueFunctionAPI):
-    """A copy of `model_config["policy"]`, which needs a critic. Batches are `[batch, time]`."""
+    """A copy of `model_config["policy"]`, which needs a critic. Batches are `[batch, time]`.
+
+    RLlib copies a batch several times in each epoch. So a batch of frames holds only their row
+    numbers in `frames`, where its loss mask is set.
+    """
+
+    frames: Tensor | None = None
 
     def setup(self) -> None:
         self.policy: Policy = deepcopy(self.model_config["policy"])
@@ -44,7 +50,16 @@ class PolicyModule(TorchRLModule, ValueFunctionAPI):
         return {"flat": self.policy.initial_state(1)[0]}
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
-        readings, state = self.policy.scan(batch[Columns.STATE_IN]["flat"], batch[Columns.OBS])
+        policy, state, seen = self.policy, batch[Columns.STATE_IN]["flat"], batch[Columns.OBS]
+        if self.frames is None:
+            readings, state = policy.scan(state, seen)
+        else:
+            played = batch[Columns.LOSS_MASK]
+            features = policy.encoder(self.frames.index_select(0, seen[played]))
+            inputs = features.new_zeros(*played.shape, features.shape[1])
+            readings, state = policy.core.read(
+                state, inputs.index_put([played], features), policy.head
+            )
         return {
             Columns.ACTION_DIST_INPUTS: readings[..., :-1],
             Columns.EMBEDDINGS: readings,

@@ -12,14 +12,16 @@ if TYPE_CHECKING:
     from rayexp.analysis.driven import find_cycle
     from rayexp.analysis.fields import potential_field
     from rayexp.analysis.lyapunov import lyapunov_exponent
-    from rayexp.api import analyze, demo, evaluate, train, ui
+    from rayexp.api import analyze, demo, evaluate, gallery, train, ui
     from rayexp.can.commands import megatune
     from rayexp.envs.maze import Maze
+    from rayexp.envs.procgen import Procgen
     from rayexp.policies import load_policy
 
 __all__ = [
     "InputError",
     "Maze",
+    "Procgen",
     "SearchError",
     "align",
     "analyze",
@@ -27,6 +29,7 @@ __all__ = [
     "demo",
     "evaluate",
     "find_cycle",
+    "gallery",
     "load_policy",
     "lyapunov_exponent",
     "megatune",
@@ -37,6 +40,7 @@ __all__ = [
 
 _HOMES = {
     "Maze": "envs.maze",
+    "Procgen": "envs.procgen",
     "align": "analysis.alignment",
     "find_cycle": "analysis.driven",
     "load_policy": "policies",

@@ -3,24 +3,35 @@
 import logging
 import os
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rayexp.config import ANALYSES, AnalyzeConfig, EvaluateConfig, StudyConfig, TrainConfig
+from rayexp.config import (
+    ANALYSES,
+    GAME_SIZES,
+    GAME_TIMEOUT,
+    AnalyzeConfig,
+    EvaluateConfig,
+    StudyConfig,
+    TrainConfig,
+)
 from rayexp.errors import InputError, suggest
-from rayexp.loading import presets, resolve, train_config
+from rayexp.loading import flatten, presets, resolve, train_config
 from rayexp.runs import TRAIN, Run, check_free, newest_run
 from rayexp.starting import Command, Location, Overrides
 from rayexp.tracking import Mirror, ui_command
 from rayexp.workers import check_workers
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from rayexp.policies import RunPolicy
-    from rayexp.studies.evaluation import Evaluation
+    from rayexp.studies.evaluation import Evaluation, Returns
 
 Study = TypeVar("Study", bound=StudyConfig)
 
+GALLERY_LEVELS, MAX_GALLERY_ROWS = 16, 64
 _MAY_CHANGE = "stop.iterations", "stop.minutes", "workers", "device", "checkpoint_every"
 _TRAIN = Command(TRAIN, TrainConfig, train_config, presets(), _MAY_CHANGE)
 _DEMO_SIZES = {
@@ -48,13 +59,13 @@ def train(
     """
     config, run = _TRAIN.plan(source, overrides, out, resume)
     check_workers(config.workers or 0)
-    from rayexp.policies import check_device, load_policy
+    from rayexp.policies import check_machine, load_policy
     from rayexp.report import write_report
-    from rayexp.studies.evaluation import evaluate_policy
+    from rayexp.studies.evaluation import evaluate_policy, final_test
     from rayexp.studies.results import save_evaluation
     from rayexp.training.session import train_run
 
-    check_device(config.device)
+    check_machine(config)
     run = run or _TRAIN.create(source, overrides, out, config)
     mirror = Mirror(run)
     with run.locked(), mirror.running():
@@ -65,7 +76,7 @@ def train(
         except KeyboardInterrupt:
             log.warning("Stopped. To go on: %s", _TRAIN.resuming(run))
             raise
-        test = EvaluateConfig(env=config.env)
+        test = final_test(config)
         save_evaluation(run, test, evaluate_policy(load_policy(run), test))
         write_report(run)
     return run
@@ -73,10 +84,11 @@ def train(
 
 def evaluate(
     policy: "RunPolicy | Location", env: Any = None, overrides: Overrides = None
-) -> "Evaluation":
-    """Score a policy, a run or a bundled checkpoint on test mazes. Nothing is written.
+) -> "Evaluation | Returns":
+    """Score a policy, a run or a bundled checkpoint on test levels. Nothing is written.
 
-    `env` is a `rayexp.Maze`, or its Gymnasium form; the default is the maze that it trained on.
+    `env` is a `rayexp.Maze`, its Gymnasium form or a `rayexp.Procgen`. The default is the one
+    that it trained on.
     """
     loaded, config = _prepare(EvaluateConfig, policy, env, overrides)
     from rayexp.studies.evaluation import evaluate_policy
@@ -141,6 +153,25 @@ def demo(overrides: Overrides = None, *, out: Location | None = None) -> Run:
     return run
 
 
+def gallery(
+    policies: "Sequence[RunPolicy | Location]", overrides: Overrides = None, *, kicked: bool = False
+) -> "Figure":
+    """A figure with a row for each policy: three levels, each beside its loop.
+
+    With `kicked`, each loop also has the paths that follow kicks to its hidden state.
+    """
+    if isinstance(policies, str | os.PathLike) or not 1 <= len(policies) <= MAX_GALLERY_ROWS:
+        raise InputError(f"A gallery takes a list of 1 to {MAX_GALLERY_ROWS} runs.")
+    settings = {"levels": GALLERY_LEVELS} | flatten(overrides or {})
+    prepared = [_prepare(AnalyzeConfig, policy, None, settings) for policy in policies]
+    from rayexp.analysis.figures.games import gallery
+    from rayexp.studies.gallery import gallery_rows
+    from rayexp.studies.subject import Subject
+
+    rows = gallery_rows([Subject(*pair) for pair in prepared], kicked)
+    return gallery([policy.run.path.name for policy, _ in prepared], rows)
+
+
 def ui(port: int = 5000) -> None:
     """Serve the MLflow UI for the runs under `./runs`, until it is interrupted."""
     subprocess.run(ui_command(port), check=True)
@@ -155,18 +186,27 @@ def _prepare(
         trained = policy.config
     else:
         raise InputError("policy must be a run folder, a bundled name, or from load_policy.")
-    maze = trained.env.model_dump()
+    task = trained.env.model_dump()
     if env is not None:
         given = getattr(getattr(env, "unwrapped", env), "maze", env)
-        if not all(hasattr(given, key) for key in maze):
-            raise InputError("env must be a rayexp.Maze, or Gymnasium's rayexp/Maze-v0.")
-        maze = {key: getattr(given, key) for key in maze}
-    config = resolve(kind, {"env": maze}, overrides or {})
+        if not all(hasattr(given, key) for key in task):
+            wanted = "Procgen" if trained.game else "Maze, or Gymnasium's rayexp/Maze-v0"
+            raise InputError(f"env must be a rayexp.{wanted}.")
+        task = {key: getattr(given, key) for key in task}
+    # A cycle is sought over many episodes, so an agent that is stuck is soon cut off.
+    if kind is AnalyzeConfig and task["timeout"] is None:
+        task["timeout"] = GAME_TIMEOUT
+    sizes = (GAME_SIZES if kind is AnalyzeConfig else {"levels": 500}) if trained.game else {}
+    if not trained.game and "env.game" in flatten(overrides or {}):
+        raise InputError("This policy was trained on the grid maze, so it can't play env.game.")
+    config = resolve(kind, {"env": task}, sizes, overrides or {})
+    if isinstance(config, AnalyzeConfig) and config.orbits.unsolved and trained.method == "es":
+        raise InputError("orbits.unsolved needs a PPO agent: under ES a failure clears memory.")
     if config.env.feedback != trained.env.feedback:
         raise InputError(f"This policy's observations need env.feedback={trained.env.feedback}.")
-    from rayexp.policies import RunPolicy, check_device, load_policy
+    from rayexp.policies import RunPolicy, check_machine, load_policy
 
-    check_device(config.device)
+    check_machine(config)
     return policy if isinstance(policy, RunPolicy) else load_policy(policy), config
 
 

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -76,7 +77,7 @@ def train(
 
 @app.command()
 def evaluate(run: Source, settings: Settings = None, as_json: Json = False) -> None:
-    """Score an agent on test mazes."""
+    """Score an agent on test levels."""
     scores = rayexp.evaluate(run, overrides=_overrides(settings))
     _print(vars(scores), as_json)
 
@@ -106,6 +107,39 @@ def analyze(
     from rayexp.studies.results import summary
 
     _print({name: summary(result) for name, result in results.items()}, as_json)
+
+
+@app.command()
+def gallery(
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="RUN... [KEY=VALUE]...", help="Run folders or bundled names."),
+    ],
+    out: Annotated[str, typer.Option(metavar="FILE", help="A new PNG file.")] = "gallery.png",
+    kicked: Annotated[bool, typer.Option("--kicked", help="Add recoveries from kicks.")] = False,
+) -> None:
+    """Draw agents' loops beside their levels."""
+    settings = [word for word in words if "=" in word and not os.path.exists(word)]
+    file = Path(out).expanduser()
+    if file.exists() or file.suffix.lower() != ".png" or not file.parent.is_dir():
+        raise InputError(f"--out {out} must name a new .png file in a folder that exists.")
+    runs = [word for word in words if word not in settings]
+    rayexp.gallery(runs, _overrides(settings), kicked=kicked).savefig(file, dpi=130)
+    print(file.resolve())
+
+
+@app.command()
+def reproduce(
+    out: Annotated[
+        str, typer.Option(metavar="DIR", help="The folder for the page and its pictures.")
+    ] = "docs",
+) -> None:
+    """Analyse the bundled agents, and write reproduction.md: the paper's claims beside ours."""
+    from rayexp.reproduction import reproduce
+
+    with redirect_stdout(sys.stderr):
+        page = reproduce(Path(out).expanduser())
+    print(page)
 
 
 @app.command()

@@ -1,14 +1,29 @@
 """Every setting, with its default and its limits. `docs/configuration.md` explains them."""
 
-from typing import ClassVar, Literal, Self
+from operator import attrgetter
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
+from rayexp.envs.games import Game, Mode
 from rayexp.settings import Count, Positive, Seed, Settings, Share, Steps, Weight, Workers
 
 ANALYSES = "cycles", "stability", "perturbation", "probe", "alignment", "injection", "emergence"
 MAX_BATCH_STEPS = 2**24
 MAX_MINIBATCH_VALUES = 2**30
+MAX_BATCH_FRAMES, MAX_MINIBATCH_FRAMES = 2**17, 2**13
+MAX_GAMES_AT_ONCE = 1024
+# The defaults of `analyze` on Procgen, where a new frame costs as much as 50 steps in the maze.
+GAME_TIMEOUT = 200
+GAME_SIZES = {
+    "levels": 256,
+    "cycles.max_steps": 4000,
+    "cycles.max_period": 256,
+    "orbits.audit_steps": 2000,
+    "stability.steps": 500,
+    "perturbation.steps": 1000,
+    "injection.steps": 500,
+}
 
 
 class MazeSettings(Settings):
@@ -18,9 +33,20 @@ class MazeSettings(Settings):
     feedback: bool = True
 
 
+class ProcgenSettings(Settings):
+    game: Game
+    mode: Mode = "easy"
+    timeout: Count | None = None
+    feedback: bool = True
+
+
+EnvSettings = MazeSettings | ProcgenSettings
+
+
 class ModelSettings(Settings):
     core: Literal["rnn", "gru", "lstm", "mamba"] = "gru"
     hidden_size: int = Field(default=128, ge=1, le=2048)
+    vision: Literal["small", "impala"] = "small"
     encoder_size: int = Field(default=0, ge=0, le=2048)
     memory_bias: float = Field(default=0.0, ge=-20, le=20)
     symmetric: bool = False
@@ -48,6 +74,12 @@ class StopSettings(Settings):
     minutes: Positive | None = None
 
 
+class ScoringSettings(Settings):
+    levels: int = Field(default=500, ge=1, le=2**20)
+    episodes: int = Field(default=3, ge=1, le=1000)
+    validation_levels: int = Field(default=64, ge=1, le=2**20)
+
+
 class CurriculumSettings(Settings):
     first_size: int | None = Field(default=None, ge=3, le=62)
     iterations: Count = 1000
@@ -64,6 +96,7 @@ class Annealed(Settings):
 class PPOSettings(Annealed):
     trials: int = Field(default=128, ge=1, le=2**16)
     trial_steps: int = Field(default=256, ge=2, le=2**16)
+    episodes: int = Field(default=2, ge=1, le=2**16)
     sequence_length: int | None = Field(default=None, ge=2)
     epochs: int = Field(default=1, ge=1, le=1000)
     minibatches: Count = 4
@@ -71,6 +104,7 @@ class PPOSettings(Annealed):
     recurrent_share: Share = 1
     entropy: Weight = 0.03
     final_share: Share = 0.01
+    reward_scale: Positive = 0.1
     gamma: Share = 0.985
     gae_lambda: Share = 0.95
     clip: Positive = 0.2
@@ -127,7 +161,46 @@ class Shared(Settings):
     seed: Seed = 0
     workers: Workers | None = None
     device: str = Field(default="cpu", pattern=r"^(cpu|cuda)$")
-    env: MazeSettings = MazeSettings()
+    env: EnvSettings = MazeSettings()
+    maze_only: ClassVar[tuple[str, ...]] = ()
+    procgen_only: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def game(self) -> Game | None:
+        """The Procgen game, or None on the maze."""
+        return self.env.game if isinstance(self.env, ProcgenSettings) else None
+
+    @property
+    def unused(self) -> set[str]:
+        return set(self.maze_only if self.game else self.procgen_only)
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _a_game_means_procgen(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        kind = ProcgenSettings if "game" in given else MazeSettings
+        for key in sorted(given.keys() - kind.model_fields.keys()):
+            raise ValueError(f"env.{key} {_elsewhere(given.get('game'))}")
+        try:
+            return kind.model_validate(given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise ValueError(f"env.{first['loc'][0]}={first['input']!r}: {first['msg']}") from None
+
+    @model_validator(mode="after")
+    def _settings_fit_the_task(self) -> Self:
+        defaults = self.model_construct()
+        for key in self.maze_only if self.game else self.procgen_only:
+            if attrgetter(key)(self) != attrgetter(key)(defaults):
+                raise ValueError(f"{key} {_elsewhere(self.game)}")
+        return self
+
+
+def _elsewhere(game: str | None) -> str:
+    if game:
+        return f"is for the grid maze, and has no effect with env.game={game}: remove it"
+    return "is for Procgen: remove it, or start from a preset such as coinrun-ppo-gru"
 
 
 class TrainConfig(Shared):
@@ -138,24 +211,30 @@ class TrainConfig(Shared):
     checkpoint_every: Count = 100
     ppo: PPOSettings = PPOSettings()
     es: ESSettings = ESSettings()
+    scoring: ScoringSettings = ScoringSettings()
+    maze_only = "curriculum", "model.symmetric", "es.patience", "es.fitness"
+    procgen_only = "scoring", "model.vision", "ppo.episodes", "ppo.reward_scale"
 
     @property
     def unused(self) -> set[str]:
-        return {"es" if self.method == "ppo" else "ppo"}
+        return super().unused | {"es" if self.method == "ppo" else "ppo"}
 
-    def maze_at(self, iteration: int) -> MazeSettings:
-        """The curriculum spends equal numbers of iterations on each smaller size."""
+    def size_at(self, iteration: int) -> int:
+        """The maze's curriculum spends equal numbers of iterations on each smaller size."""
+        assert isinstance(self.env, MazeSettings)
         last, iterations = self.env.size, self.curriculum.iterations
         first = min(self.curriculum.first_size or last, last)
-        size = first + (last - first) * min(iteration, iterations) // iterations
-        return self.env.model_copy(update={"size": size})
+        return first + (last - first) * min(iteration, iterations) // iterations
+
+    def env_at(self, iteration: int) -> EnvSettings:
+        return self.env.model_copy(update={} if self.game else {"size": self.size_at(iteration)})
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        for unused in self.unused & self.model_fields_set:
+        for unused in self.unused & self.model_fields_set & {"es", "ppo"}:
             raise ValueError(
                 f"{unused}.* has no effect with method={self.method}: remove those keys, "
-                f"or start from the preset maze-{unused}-gru"
+                f"or start from the preset {'coinrun' if self.game else 'maze'}-{unused}-gru"
             )
         if self.stop == StopSettings():
             raise ValueError("training would never end: set stop.iterations or stop.minutes")
@@ -173,6 +252,27 @@ class TrainConfig(Shared):
                 )
         return self
 
+    @model_validator(mode="after")
+    def _frames_fit_in_memory(self) -> Self:
+        if not self.game:
+            return self
+        if not self.model.encoder_size:
+            raise ValueError("model.encoder_size counts a frame's features: set it, say to 128")
+        batch, limits = (
+            self.ppo.batch_steps,
+            {"es.trials": (self.es.trials, MAX_GAMES_AT_ONCE // 2)},
+        )
+        if self.method == "ppo":
+            limits = {
+                "ppo.trials": (self.ppo.trials, MAX_GAMES_AT_ONCE),
+                "ppo.trials times ppo.trial_steps": (batch, MAX_BATCH_FRAMES),
+                "a minibatch's steps": (batch // self.ppo.minibatches, MAX_MINIBATCH_FRAMES),
+            }
+        for name, (value, limit) in limits.items():
+            if value > limit:
+                raise ValueError(f"{name}, at {value:,}, is over Procgen's limit of {limit:,}")
+        return self
+
 
 class StudyConfig(Shared):
     split: Literal["train", "validation", "test"] = "test"
@@ -181,6 +281,10 @@ class StudyConfig(Shared):
 
 class EvaluateConfig(StudyConfig):
     steps: Count = 1000
+    episodes: int = Field(default=3, ge=1, le=1000)
+    actions: Literal["sampled", "greedy"] | None = None
+    maze_only = ("steps",)
+    procgen_only = "episodes", "actions"
 
 
 class CycleSettings(Settings):
@@ -193,6 +297,8 @@ class OrbitSettings(Settings):
     tolerance: float = Field(default=1e-5, ge=1e-11, le=1e-2)
     max_steps: Steps = 10_000
     audit_steps: Steps = 20_000
+    patience: Count = 2
+    unsolved: bool = False
 
 
 class Sampled(Settings):
@@ -267,3 +373,4 @@ class AnalyzeConfig(StudyConfig):
     alignment: AlignmentSettings = AlignmentSettings()
     injection: InjectionSettings = InjectionSettings()
     emergence: EmergenceSettings = EmergenceSettings()
+    procgen_only = "orbits.patience", "orbits.unsolved"

@@ -13,7 +13,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from rayexp.config import Shared, TrainConfig
+from rayexp.config import MazeSettings, Shared, TrainConfig
 from rayexp.errors import InputError, suggest
 from rayexp.settings import Settings
 from rayexp.tuning.space import AxisText
@@ -91,12 +91,12 @@ def resolve(kind: type[Config], *layers: Mapping[str, Any]) -> Config:
             raise InputError(f"{first['ctx']['error']}.") from None
         key = ".".join(map(str, first["loc"]))
         raise InputError(f"{key}={first['input']!r}: {first['msg']}.") from None
-    if isinstance(config, Shared):
+    if isinstance(config, Shared) and isinstance(config.env, MazeSettings):
         from rayexp.envs.maze_layouts import check_drawable
 
         check_drawable(config.env.size, config.env.wall_density)
         if isinstance(config, TrainConfig):
-            check_drawable(config.maze_at(0).size, config.env.wall_density)
+            check_drawable(config.size_at(0), config.env.wall_density)
     return config
 
 
@@ -126,13 +126,14 @@ def train_config(source: str | Path, overrides: Mapping[str, Any]) -> TrainConfi
 
 def dump(config: Settings) -> dict[str, Any]:
     """Every setting that has an effect, as `resolve` accepts it."""
-    return config.model_dump(mode="json", exclude=config.unused)
+    return config.in_effect(mode="json")
 
 
 def _fields(kind: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     for name, field in kind.model_fields.items():
         if isinstance(field.default, BaseModel):
-            yield from _fields(type(field.default), f"{name}.")
+            for section in get_args(field.annotation) or [type(field.default)]:
+                yield from _fields(section, f"{name}.")
         else:
             yield prefix + name, field
 

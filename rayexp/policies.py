@@ -11,16 +11,18 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from rayexp.config import MazeSettings, TrainConfig
+from rayexp.config import EnvSettings, MazeSettings, Shared, TrainConfig
 from rayexp.custom_models.policy import Policy
 from rayexp.custom_models.symmetry import Tying
 from rayexp.envs.maze import Maze
+from rayexp.envs.procgen import Procgen
+from rayexp.envs.procgen_setup import library
 from rayexp.errors import InputError
 from rayexp.runs import POLICY_FILE, STATE_FILE, TRAIN, TRAINER_FILE, Row, Run
 
 
-def make_env(settings: MazeSettings) -> Maze:
-    return Maze(**settings.model_dump())
+def make_env(settings: EnvSettings) -> Maze | Procgen:
+    return (Maze if isinstance(settings, MazeSettings) else Procgen)(**settings.model_dump())
 
 
 class RunPolicy(Policy):
@@ -34,7 +36,8 @@ class RunPolicy(Policy):
         super().__init__(
             env.observation_size,
             env.action_count,
-            **config.model.model_dump(exclude={"symmetric"}),
+            **config.model.model_dump(exclude={"symmetric", "vision"}),
+            vision=config.model.vision if config.game else None,
             critic=config.method == "ppo",
             seed=config.seed,
         )
@@ -49,8 +52,8 @@ class RunPolicy(Policy):
         return self.config.method == "es"
 
     def tying(self) -> Tying:
-        turn = make_env(self.config.env).turn()
-        return Tying(self, turn if self.config.model.symmetric else None)
+        env, tied = make_env(self.config.env), self.config.model.symmetric
+        return Tying(self, env.turn() if tied and isinstance(env, Maze) else None)
 
 
 def untrained_policy(config: TrainConfig, scale: float) -> RunPolicy:
@@ -132,6 +135,9 @@ def _holds(run: Run, policy: RunPolicy) -> bool:
     return saved.config == policy.config and all(a.equal(b.cpu()) for a, b in pairs)
 
 
-def check_device(device: str) -> None:
-    if device == "cuda" and not torch.cuda.is_available():
+def check_machine(config: Shared) -> None:
+    """That this machine can run the task on the device. Procgen is fetched here if it must be."""
+    if config.device == "cuda" and not torch.cuda.is_available():
         raise InputError("device=cuda, but torch finds no GPU here. Use device=cpu.")
+    if config.game:
+        library()

@@ -1,12 +1,13 @@
 """A policy's report, drawn from what the run folder holds."""
 
+from base64 import b64encode
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from plotly.offline import get_plotlyjs
 
-from rayexp.analysis.figures import alignment, cycles, dynamics, scenes, training
+from rayexp.analysis.figures import alignment, cycles, dynamics, games, scenes, training
 from rayexp.analysis.figures.style import Arrays
 from rayexp.config import ANALYSES
 from rayexp.pages import write_page
@@ -17,6 +18,7 @@ from rayexp.studies.results import load_arrays
 # Each drawing's analysis, the array without which there is nothing to draw, and its function.
 Drawings = dict[str, tuple[str, str, Callable[[Arrays], Any]]]
 
+_ANIMATION = "figures/animation.gif"
 _FIGURES: Drawings = {
     "cycles": ("cycles", "0/loop", cycles.paths_and_loops),
     "ftli": ("stability", "ftli", dynamics.ftli),
@@ -52,7 +54,12 @@ def write_report(run: Run) -> None:
     figures = {"learning_curve": training.learning_curve(run.curve)} | drawn(_FIGURES)
     for name in _FIGURES.keys() - figures:
         (run.path / f"figures/{name}.png").unlink(missing_ok=True)
-    turnable = drawn(_SCENES)
+    turnable, shown = drawn(_SCENES), cycles.examples(arrays.get("cycles", {}))
+    film = games.animation(shown[0]) if shown and "frames" in shown[0] else b""
+    (run.path / _ANIMATION).unlink(missing_ok=True)
+    if film:
+        with run.writing(_ANIMATION) as path:
+            path.write_bytes(film)
 
     write_page(
         run,
@@ -64,7 +71,8 @@ def write_report(run: Run) -> None:
         results=results,
         missing=[name for name in ANALYSES if name not in results],
         verdicts=[v for saved in results.values() for v in saved["result"].get("verdicts", ())],
-        levels=[int(example["level"]) for example in cycles.examples(arrays.get("cycles", {}))],
+        levels=[int(example["level"]) for example in shown],
+        animation=b64encode(film).decode(),
         conditions=CONDITIONS,
         scenes=turnable,
         plotly=get_plotlyjs() if turnable else "",

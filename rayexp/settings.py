@@ -1,6 +1,6 @@
 """What every group of settings is built from."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -18,5 +18,12 @@ class Settings(BaseModel):
 
     @property
     def unused(self) -> set[str]:
-        """The sections that have no effect, given the other settings."""
+        """The sections and dotted keys that have no effect, given the other settings."""
         return set()
+
+    def in_effect(self, **options: Any) -> dict[str, Any]:
+        """`model_dump` without the unused settings."""
+        values = self.model_dump(**options)
+        for section, _, leaf in (key.rpartition(".") for key in self.unused):
+            (values.get(section, {}) if section else values).pop(leaf, None)
+        return values

@@ -106,7 +106,8 @@ class Mirror:
 
     def _tags(self) -> dict[str, str]:
         config = self._run.config
-        return {"task": "maze", "method": config.method, "core": config.model.core}
+        task = {None: "maze", "maze": "procgen-maze"}.get(config.game, str(config.game))
+        return {"task": task, "method": config.method, "core": config.model.core}
 
     def _copy_numbers(self, client: "MlflowClient", tracked: "TrackedRun") -> None:
         from mlflow.entities import Metric, Param, RunTag

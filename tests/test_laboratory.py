@@ -188,7 +188,9 @@ def test_a_cycle_analysis_without_verdicts_still_opens():
     shutil.copytree(
         Path(__file__).parent / "data/format-1-cycles", run / "results", dirs_exist_ok=True
     )
-    saved = (run / "results/cycles.json").read_text()
+    old = json.loads((run / "results/cycles.json").read_text())
+    saved = json.dumps(old | {"iteration": Run(run).iterations})
+    (run / "results/cycles.json").write_text(saved)
     rayexp.analyze(run, overrides=SMALL_ANALYSES | {"levels": 1}, only="emergence")
     assert (run / "results/cycles.json").read_text() == saved
     page = (run / "report.html").read_text()

@@ -6,12 +6,13 @@ import pytest
 import torch
 from ray.rllib.core.columns import Columns
 
+from rayexp.custom_models.loop import sample
 from rayexp.custom_models.rllib_module import Categorical, PolicyModule
 from rayexp.loading import train_config
 from rayexp.policies import RunPolicy
 from rayexp.training.ppo import PPOTrainer
 from rayexp.training.ppo_data import RolloutsToBatch
-from rayexp.training.rollouts import collect, estimate_advantages, sample
+from rayexp.training.rollouts import collect, estimate_advantages
 from tests.support import SMALL
 
 
@@ -22,7 +23,10 @@ def small_policy(**overrides):
 def test_advantages_by_hand():
     rewards, values = np.array([[1.0], [0], [2]]), np.array([[1.0], [2], [0], [4]])
     # With gamma 1/2 the errors are 1, -2 and 4, and each is carried back at a quarter.
-    assert estimate_advantages(rewards, values, 0.5, 0.5)[:, 0].tolist() == [0.75, -1, 4]
+    going = np.ones((3, 1), bool)
+    assert estimate_advantages(rewards, values, going, 0.5, 0.5)[:, 0].tolist() == [0.75, -1, 4]
+    going[0] = False
+    assert estimate_advantages(rewards, values, going, 0.5, 0.5)[:, 0].tolist() == [0, -1, 4]
 
 
 def test_actions_are_drawn_from_the_softmax():
@@ -69,7 +73,7 @@ def test_the_recurrent_matrix_takes_only_its_share_of_an_update(ray_cluster):
 
 def test_a_curriculum_plays_smaller_mazes_first():
     policy = small_policy(**{"curriculum.first_size": 3, "curriculum.iterations": 4})
-    assert [policy.config.maze_at(iteration).size for iteration in range(6)] == [3, 3, 4, 4, 5, 5]
+    assert [policy.config.size_at(iteration) for iteration in range(6)] == [3, 3, 4, 4, 5, 5]
     for iteration, size in (1, 3), (9, 5):
         plain = collect(small_policy(**{"env.size": size}), iteration, 0, 7)
         assert np.array_equal(collect(policy, iteration, 0, 7).observations, plain.observations)

@@ -1,4 +1,4 @@
-"""An agent's paths in a maze, beside the loop of its hidden state."""
+"""An agent's paths in a level, beside the loop of its hidden state."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from rayexp.analysis.figures.games import draw_level
 from rayexp.analysis.figures.style import BLUE, GREY, ORANGE, Arrays, closed
 
 
@@ -21,17 +22,23 @@ def examples(arrays: Arrays) -> list[Arrays]:
 def paths_and_loops(arrays: Arrays) -> Figure:
     """The limit-cycle paper's Figure 3, with a row for each example.
 
-    An example has `walls`, `goal`, the `first_path` and `last_path` in rows and columns, and the
-    hidden state's `approach` and `loop` on principal components.
+    An example has a maze's `walls` and `goal` or a game's `frames`, the `first_path` and
+    `last_path` in rows and columns, and the state's `approach` and `loop` on principal components.
     """
     drawn = examples(arrays)
     figure = Figure(figsize=(10.5, 3.3 * len(drawn) + 0.3), layout="constrained")
     for example, row in zip(drawn, figure.subplots(len(drawn), 3, squeeze=False), strict=True):
-        _path(row[0], example, "First", ORANGE)
-        _path(row[1], example, "Last", BLUE)
+        if "frames" in example:
+            draw_level(row[0], example)
+            row[0].set_title("First frame")
+            _game_paths(row[1], example)
+        else:
+            _path(row[0], example, "First", ORANGE)
+            _path(row[1], example, "Last", BLUE)
         _loop(row[2], example)
-    handles = [*figure.axes[0].get_lines()[1:], *figure.axes[2].get_lines()[:2]]
-    figure.legend(handles=handles, loc="outside lower center", ncols=4, frameon=False)
+    marks = figure.axes[0].get_lines()[1:] or figure.axes[1].get_lines()
+    handles = [*marks, *figure.axes[2].get_lines()[:2]]
+    figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
     return figure
 
 
@@ -46,6 +53,21 @@ def _path(axes: Axes, example: Arrays, which: str, color: str) -> None:
     title = f"{which} episode: {len(path) - 1} steps"
     note = f" (shortest {example['shortest']})" if which == "Last" else ""
     axes.set(title=title + note, xticks=[], yticks=[])
+
+
+def _game_paths(axes: Axes, example: Arrays) -> None:
+    paths = example["first_path"], example["last_path"]
+    for path, which, color, width in zip(
+        paths, ("First", "Last"), (ORANGE, BLUE), (4, 1.8), strict=True
+    ):
+        axes.plot(path[:, 1], -path[:, 0], color=color, linewidth=width, label=f"{which} path")
+    axes.plot(paths[0][0, 1], -paths[0][0, 0], "o", color="black", markersize=8, label="Start")
+    first, last = (len(path) - 1 for path in paths)
+    axes.set(
+        title=f"{first} steps at first, {last} at last", xlabel="x (tiles)", ylabel="y (tiles)"
+    )
+    axes.set_aspect(1, "datalim")
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def _loop(axes: Axes, example: Arrays) -> None:

@@ -110,7 +110,7 @@ def landscape(arrays: Arrays) -> Figure:
         for orbit, label in example_orbits(arrays, network) if "example_level" in arrays else ():
             color = orbit_color(float(orbit["wrong"]))
             picture.plot(*orbit["loop"][:, :2].T, style, color=color, label=label, markersize=4)
-    picture.set(title="Orbits under one maze's drive", xlabel="PC 1", ylabel="PC 2")
+    picture.set(title="Orbits under one level's drive", xlabel="PC 1", ylabel="PC 2")
     if picture.lines:
         picture.legend(fontsize=8)
 
@@ -122,7 +122,7 @@ def landscape(arrays: Arrays) -> Figure:
         for k, (label, shade) in enumerate(kinds):
             places, under = np.arange(len(shares)) + 1, shares[:, :k].sum(1)
             axes.bar(places, shares[:, k], bottom=under, color=shade, label=label)
-        axes.set(title=name, xlabel="Maze", ylabel="Share of states", ylim=(0, 1))
+        axes.set(title=name, xlabel="Level", ylabel="Share of states", ylim=(0, 1))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     errors.set(title="Closure", xscale="log", xlabel="L2 closure error", ylabel="States")
     errors.legend(frameon=False)

@@ -26,7 +26,7 @@ def loops(arrays: Arrays) -> Scene:
         cycle = _line(closed(example["loop"]), "Cycle", BLUE, 5, "lines+markers")
         traces += [trace | {"visible": not k} for trace in (approach, cycle)]
     shown = np.eye(len(drawn), dtype=bool).repeat(2, 1).tolist()
-    choices = {f"Maze {k + 1}": [{"visible": visible}] for k, visible in enumerate(shown)}
+    choices = {f"Level {k + 1}": [{"visible": visible}] for k, visible in enumerate(shown)}
     menus = [_menu(choices, 0)]
     return {
         "data": traces,

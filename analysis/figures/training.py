@@ -11,9 +11,14 @@ from rayexp.analysis.figures.style import BLUE, GREY, ORANGE, Arrays, panels
 def learning_curve(rows: Sequence[Mapping[str, float]]) -> Figure:
     figure, axes = panels(1, 1)
     steps = [row["steps"] / 1e6 for row in rows]
-    for name, color in ("solved", GREY), ("first_spl", ORANGE), ("final_spl", BLUE):
+    top: float | None = 1.02
+    lines = {"solved": GREY, "first_spl": ORANGE, "final_spl": BLUE}
+    if "validation.mean_return" in rows[0]:
+        lines, top = {"mean_return": BLUE}, None
+    for name, color in lines.items():
         axes.plot(steps, [row[f"validation.{name}"] for row in rows], ".-", color=color, label=name)
-    axes.set(xlabel="Training steps (millions)", ylabel="Score on validation mazes", ylim=(0, 1.02))
+    axes.set(xlabel="Training steps (millions)", ylabel="Score on validation levels")
+    axes.set_ylim(min(axes.get_ylim()[0], 0), top)
     figure.legend(loc="outside right center", frameon=False)
     return figure
 

@@ -179,12 +179,17 @@ def _access(context: Any, builder: Any, signature: Any, arguments: Any, kind: An
 def _loader(kind: VectorType) -> Any:
     @intrinsic
     def load(typing_context: Any, array: Any, index: Any, count: Any) -> Any:
-        """Up to `count` floats along the last axis from `array[index]` on, and then zeros."""
+        """Up to `count` floats or bytes along the last axis from `array[index]`, then zeros."""
+        lanes, size = kind.floats.count, array.dtype.bitwidth // 8
+        held, suffix = kind.floats, "f32"
+        if array.dtype == types.uint8:
+            held, suffix = ir.VectorType(ir.IntType(8), lanes), "i8"
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            pointer, mask = _access(context, builder, signature, arguments, kind.floats)
-            name = f"llvm.masked.load.v{kind.floats.count}f32.p0"
-            return call(builder, name, kind.floats, pointer, I32(4), mask, kind.floats(None))
+            pointer, mask = _access(context, builder, signature, arguments, held)
+            name = f"llvm.masked.load.v{lanes}{suffix}.p0"
+            values = call(builder, name, held, pointer, I32(size), mask, held(None))
+            return values if held is kind.floats else builder.uitofp(values, kind.floats)
 
         return kind(array, types.UniTuple(types.intp, array.ndim), types.intp), generate
 

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from rayexp.custom_models.loop import Flags, Floats, Integers, Outcome
 from rayexp.custom_models.symmetry import Turn
-from rayexp.envs.levels import LEVELS_PER_SPLIT, SPLITS
+from rayexp.envs.levels import check_levels
 from rayexp.envs.maze_layouts import Layouts, check_drawable, draw_layouts
-from rayexp.errors import InputError
 
 # Actions are up, down, left and right. These are the window bits of the cells that they lead to.
 _TARGET_BITS = np.array([1, 7, 3, 5])
@@ -59,8 +58,7 @@ class Maze:
 
     def start(self, levels: Integers) -> None:
         distinct, self._rows = np.unique(levels, return_inverse=True)
-        if distinct[0] < 0 or distinct[-1] >= (limit := len(SPLITS) * LEVELS_PER_SPLIT):
-            raise InputError(f"Levels are numbered from 0 to {limit - 1}.")
+        check_levels(distinct)
         self._layouts = draw_layouts(distinct, self.size, self.wall_density, 2**62)
         self._seen = np.zeros((len(levels), self.size**2), bool)
         self.tally = Tally._make(
@@ -99,6 +97,9 @@ class Maze:
         draws[trials, self._layouts.goal[self._rows]], draws[trials, cells] = -2, -1
         cells[active] = draws.argmax(1)[active]
         self.restore(self._trials)
+
+    def one_step(self) -> Flags:
+        return np.zeros(len(self._trials), bool)
 
     def goal(self) -> Integers:
         return self._coordinates(self._layouts.goal[self._rows])

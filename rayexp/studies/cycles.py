@@ -1,31 +1,31 @@
-"""The `cycles` analysis: where a policy's closed loop ends up, on each of many mazes."""
+"""The `cycles` analysis: where a policy's closed loop ends up, on each of many levels."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rayexp.analysis.closed_loop import LevelCycle, closed_loop_cycles
 from rayexp.analysis.cycles import Status
-from rayexp.analysis.projection import projection
 from rayexp.analysis.verdicts import Claim
 from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.loop import Integers
-from rayexp.envs.maze import Maze
-from rayexp.studies.subject import Arrays, Study, Subject, summarized
+from rayexp.errors import InputError
+from rayexp.studies.examples import examples
+from rayexp.studies.subject import Study, Subject, summarized
 
-EXAMPLES = 3
-_APPROACH_EPISODES = 4
 _MEASURES = "period", "closure_error", "transient", "action_transient"
 _SETTLES = Claim("Most levels end in a limit cycle that solves them", "Share of levels that do")
 
 
 @dataclass(frozen=True)
 class CycleStudy(Study):
-    """Shares are of all `levels` tried. Medians are over those that closed, or None if none did."""
+    """Shares are of all `levels` tried. Medians are over those that closed, or None if none did.
+
+    `one_step` more levels were left out, because they end at once whatever the action.
+    """
 
     levels: int
     fixed_point: float
@@ -40,18 +40,19 @@ class CycleStudy(Study):
     median_transient: float | None
     median_action_transient: float | None
     by_level: dict[int, LevelCycle] = field(repr=False)
+    one_step: int = 0
 
 
 def study_cycles(subject: Subject) -> CycleStudy:
     def play(agent: Agent, levels: Integers) -> list[tuple[int, LevelCycle, LevelCycle]]:
-        settings = subject.config.cycles.model_dump()
         trained, untrained = (
-            closed_loop_cycles(partial(subject.starter(player), levels), **settings)
-            for player in (agent, Agent(subject.untrained()))
+            level_cycles(subject, player, levels) for player in (agent, Agent(subject.untrained()))
         )
-        return list(zip(levels.tolist(), trained, untrained, strict=True))
+        return [(level, cycle, untrained[level]) for level, cycle in trained.items()]
 
     rows = [r for tile in subject.tiles("Cycles", subject.config.levels, play) for r in tile]
+    if not rows:
+        raise InputError(f"All levels={subject.config.levels} end after one step. Ask for more.")
     by_level = {level: cycle for level, cycle, _ in rows}
     cycles = by_level.values()
     statuses, closed = Counter(c.status for c in cycles), [c for c in cycles if c.period]
@@ -66,51 +67,17 @@ def study_cycles(subject: Subject) -> CycleStudy:
         spans_episodes=sum((c.episodes or 0) > 1 for c in cycles) / len(cycles),
         untrained_solves=float(control.mean()),
         by_level=by_level,
+        one_step=subject.config.levels - len(cycles),
         **summary,
         verdicts=[_SETTLES.judge_means(solves, {"half": 0.5, "untrained network": control})],
-        arrays=_examples(subject, by_level),
+        arrays=examples(subject, by_level),
     )
 
 
-def _examples(subject: Subject, by_level: dict[int, LevelCycle]) -> Arrays:
-    """The first levels tried that have a cycle, solving ones first, under `NUMBER/name`."""
-    closed = [(level, cycle) for level, cycle in by_level.items() if cycle.period]
-    chosen = sorted(closed, key=lambda pair: not pair[1].solves)[:EXAMPLES]
-    drawn = (_example(subject, level, cycle) for level, cycle in chosen)
-    return {f"{k}/{name}": v for k, example in enumerate(drawn) for name, v in example.items()}
-
-
-def _example(subject: Subject, level: int, cycle: LevelCycle) -> Arrays:
-    policy = subject.trained()
-    loop = subject.starter(Agent(policy))(np.array([level]))
-    env = cast(Maze, loop.env)
-
-    def episode() -> tuple[NDArray[Any], NDArray[Any]]:
-        path, states = [], []
-        while True:
-            path.append(env.position()[0])
-            states.append(loop.state[0, policy.core.memory].numpy(force=True).copy())
-            step = loop.step()
-            if step.ended[0]:
-                return np.array([*path, env.last_position()[0]]), np.array(states)
-
-    first = [episode() for _ in range(_APPROACH_EPISODES)]
-    loop.run((cycle.transient or 0) - int(env.tally.steps[0]))
-    episode()
-    last = [episode() for _ in range(cycle.episodes or 1)]
-    states = np.concatenate([states for _, states in last])[: cycle.period]
-    approach = np.concatenate([states for _, states in first])
-    # The loop's own plane, unless it is too short to have one.
-    basis = states if len(states) > 2 else np.concatenate([approach, states])
-    project = projection(basis, 3)
-    return {
-        "level": np.array(level),
-        "walls": env.walls()[0],
-        "goal": env.goal()[0],
-        "shortest": env.shortest()[0],
-        "first_path": first[0][0],
-        "last_path": last[-1][0],
-        "states": states,
-        "approach": project(approach),
-        "loop": project(states),
-    }
+def level_cycles(subject: Subject, agent: Agent, levels: Integers) -> dict[int, LevelCycle]:
+    """For each level that lasts more than one step."""
+    if not (levels := subject.lasting(agent, levels)).size:
+        return {}
+    start = partial(subject.starter(agent, strict=True), levels)
+    cycles = closed_loop_cycles(start, **subject.config.cycles.model_dump())
+    return dict(zip(levels.tolist(), cycles, strict=True))

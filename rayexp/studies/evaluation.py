@@ -1,18 +1,24 @@
-"""How well a policy solves mazes, and how much it improves within a trial."""
+"""How well a policy solves its levels, and how much it improves within a trial."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rayexp.config import EvaluateConfig
+from rayexp.config import EvaluateConfig, TrainConfig
 from rayexp.custom_models.agent import Agent
-from rayexp.custom_models.loop import Integers, Loop
+from rayexp.custom_models.loop import Floats, Integers, Loop, greedy, sample
 from rayexp.envs.maze import Maze
 from rayexp.policies import RunPolicy, make_env
 from rayexp.studies.tiles import each_tile
 
 RECENT_STEPS = 300  # an agent with no goal this close to the trial's end has lost its way
+VALIDATION_MAZES = 256
+
+Scores = dict[str, NDArray[np.float64]]
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,24 @@ class Evaluation:
     levels: int
 
 
-def maze_scores(env: Maze) -> dict[str, NDArray[np.float64]]:
+@dataclass(frozen=True)
+class Returns:
+    """Means over `levels` Procgen trials. `episode_returns` has one for each episode of a trial.
+
+    `mean_return` and `solved` are those of first episodes, and `random_return` that of uniformly
+    random actions on the same levels.
+    """
+
+    mean_return: float
+    solved: float
+    episode_returns: list[float]
+    final_return: float
+    random_return: float
+    standard_error: dict[str, float]
+    levels: int
+
+
+def maze_scores(env: Maze) -> Scores:
     """Each trial's scores. SPL is the shortest path's length over the episode's."""
     tally, shortest = env.tally, env.shortest()
     solved = tally.goals > 0
@@ -38,16 +61,86 @@ def maze_scores(env: Maze) -> dict[str, NDArray[np.float64]]:
     }
 
 
-def evaluate_policy(policy: RunPolicy, config: EvaluateConfig) -> Evaluation:
-    def play(agent: Agent, levels: Integers) -> dict[str, NDArray[np.float64]]:
-        env = make_env(config.env)
-        Loop(agent, env, levels, forget_failures=policy.forgets_failures).run(config.steps)
-        return maze_scores(env)
+def evaluate_policy(policy: RunPolicy, config: EvaluateConfig) -> Evaluation | Returns:
+    def play(agent: Agent, levels: Integers) -> Scores:
+        if isinstance(env := make_env(config.env), Maze):
+            Loop(agent, env, levels, forget_failures=policy.forgets_failures).run(config.steps)
+            return maze_scores(env)
+        luck = {"random_return": _random_returns(config, levels)}
+        return _game_scores(policy, config, agent, levels) | luck
 
+    scores = _joined(policy, config, play)
+    by_episode = scores.pop("episode_returns", None)
+    means: dict[str, Any] = {name: float(values.mean()) for name, values in scores.items()}
+    means["standard_error"] = {k: float(v.std() / np.sqrt(len(v))) for k, v in scores.items()}
+    if by_episode is None:
+        return Evaluation(**means, levels=config.levels)
+    return Returns(**means, episode_returns=by_episode.mean(0).tolist(), levels=config.levels)
+
+
+def final_test(config: TrainConfig) -> EvaluateConfig:
+    scoring = config.scoring.model_dump(exclude={"validation_levels"}) if config.game else {}
+    return EvaluateConfig(env=config.env, **scoring)
+
+
+def validate(policy: RunPolicy) -> dict[str, float]:
+    """The scores of a learning curve."""
+    trained = policy.config
+    count = trained.scoring.validation_levels if trained.game else VALIDATION_MAZES
+    config = EvaluateConfig(env=trained.env, split="validation", levels=count)
+    if not trained.game:
+        scores = evaluate_policy(policy, config)
+        return {name: getattr(scores, name) for name in ("solved", "first_spl", "final_spl")}
+    once = config.model_copy(update={"episodes": 1})
+    played = _joined(policy, once, partial(_game_scores, policy, once))
+    return {name: float(played[name].mean()) for name in ("solved", "mean_return")}
+
+
+def _joined(
+    policy: RunPolicy, config: EvaluateConfig, play: Callable[[Agent, Integers], Scores]
+) -> Scores:
     tiles = list(each_tile(policy, config, play))
-    scores = {name: np.concatenate([tile[name] for tile in tiles]) for name in tiles[0]}
-    return Evaluation(
-        **{name: float(values.mean()) for name, values in scores.items()},
-        standard_error={k: float(v.std() / np.sqrt(len(v))) for k, v in scores.items()},
-        levels=config.levels,
+    return {name: np.concatenate([tile[name] for tile in tiles]) for name in tiles[0]}
+
+
+def _game_scores(
+    policy: RunPolicy, config: EvaluateConfig, agent: Agent, levels: Integers
+) -> Scores:
+    """Every episode is played to its end, by default with actions chosen as in training."""
+    random = np.random.default_rng([config.seed, int(levels[0])])
+
+    def drawn(logits: Floats) -> Integers:
+        return sample(logits, random.random(len(logits)))
+
+    actions = config.actions or ("greedy" if policy.config.method == "es" else "sampled")
+    loop = Loop(
+        agent,
+        make_env(config.env),
+        levels,
+        forget_failures=policy.forgets_failures,
+        episodes=config.episodes,
+        choose=greedy if actions == "greedy" else drawn,
     )
+    returns, solved = np.zeros((2, len(levels), config.episodes + 1))
+    rows, episode = np.arange(len(levels)), np.zeros(len(levels), np.int64)
+    while loop.active.any():
+        step = loop.step()
+        returns[rows, episode] += step.reward
+        solved[rows, episode] += step.solved
+        episode += step.ended
+    return {
+        "mean_return": returns[:, 0],
+        "solved": solved[:, 0],
+        "final_return": returns[:, -2],
+        "episode_returns": returns[:, :-1],
+    }
+
+
+def _random_returns(config: EvaluateConfig, levels: Integers) -> NDArray[np.float64]:
+    env, random = make_env(config.env), np.random.default_rng([config.seed, int(levels[0]), 1])
+    env.start(levels)
+    returns, active = np.zeros(len(levels)), np.ones(len(levels), bool)
+    while active.any():
+        outcome = env.step(random.integers(env.action_count, size=len(levels)), active)
+        returns, active = returns + outcome.reward, active & ~outcome.ended
+    return returns

@@ -16,6 +16,7 @@ from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.drives import Driver
 from rayexp.custom_models.loop import Floats, Integers
 from rayexp.envs.levels import pick_levels
+from rayexp.policies import make_env
 from rayexp.studies.results import settings_of
 from rayexp.studies.shard_files import ShardFiles, matrix, read_tiles, tiles_of, vectors
 from rayexp.studies.subject import Subject
@@ -23,7 +24,7 @@ from rayexp.studies.subject import Subject
 GRID = 21  # a field's side, with the start at its centre
 _SKIP = 2**20  # past every level that another analysis can use
 _TRIES = 2  # levels for each cycle asked for, at most
-_TILE_VALUES = 2**22
+_TILE_VALUES, _TILE_GAMES = 2**22, 200
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Harvest:
         columns = {name: np.empty((limit, core.memory_size), np.float32) for name in names}
         errors, counts, moves, group = list[float](), [], [], []
         groups: dict[bytes, int] = {}
-        paths, scale = list[NDArray[Any]](), (GRID // 2) / subject.config.env.size
+        paths, scale = list[NDArray[Any]](), (GRID // 2) / make_env(subject.config.env).size
         for tile in tiles:
             if len(errors) == limit:
                 break
@@ -88,6 +89,7 @@ def harvest(subject: Subject, files: ShardFiles, *names: str) -> Harvest:
     """The first `alignment.cycles` validated cycles, with the vector columns in `names`."""
     wanted = subject.config.alignment.cycles
     size = max(min(_TILE_VALUES // subject.policy.core.state_size, 1000, wanted // 4), 128)
+    size = _TILE_GAMES if subject.config.game else size
     count, limit = math.ceil(wanted / size), math.ceil(_TRIES * wanted / size)
     work, settings = partial(_numbered_tile, subject, size), settings_of("harvest", subject)
     while True:

@@ -23,13 +23,13 @@ CONDITIONS = {
     "remove_top": "top modes removed",
     "keep_random": "random subspace kept",
     "remove_random": "random subspace removed",
-    "donor": "donor from another maze",
+    "donor": "donor from another level",
 }
 _TIME = "Mean steps to converge"
 # Each claim is about one condition, and has others as its controls.
 _CLAIMS = {
     "full": Claim(
-        "A cycle's state holds its maze's solution", f"{_TIME} (0 by construction)", below=True
+        "A cycle's state holds its level's solution", f"{_TIME} (0 by construction)", below=True
     ),
     "keep_top": Claim("The aligned modes alone speed up adaptation", _TIME, below=True),
     "remove_top": Claim("The memory needs its aligned modes", _TIME),

@@ -1,4 +1,4 @@
-"""The `probe` analysis: the orbits that random states reach under each maze's own drive."""
+"""The `probe` analysis: the orbits that random states reach under each level's own drive."""
 
 from collections import defaultdict
 from dataclasses import dataclass

@@ -12,7 +12,7 @@ from rayexp.config import EvaluateConfig
 from rayexp.errors import InputError
 from rayexp.runs import Run
 from rayexp.studies.cycles import CycleStudy
-from rayexp.studies.evaluation import Evaluation
+from rayexp.studies.evaluation import Evaluation, Returns
 from rayexp.studies.subject import Arrays, Study, Subject
 
 Kind = TypeVar("Kind", bound=Study)
@@ -34,18 +34,18 @@ def settings_of(name: str, subject: Subject) -> dict[str, Any]:
     for key in *_ALWAYS, *_DEPENDS_ON.get(name, (*_FINDING, name)):
         section, _, leaf = key.partition(".")
         wanted[section] = {leaf} if leaf else True
-    return subject.config.model_dump(include=wanted)
+    return subject.config.in_effect(include=wanted)
 
 
-def summary(result: Evaluation | Study) -> dict[str, Any]:
+def summary(result: Evaluation | Returns | Study) -> dict[str, Any]:
     """A result's fields as JSON values, without those that have an entry for each level."""
     shown = {field.name for field in fields(result) if field.repr}
     values = TypeAdapter(type(result)).dump_python(result, mode="json", include=shown)
     return dict(sorted(values.items(), key=lambda item: item[0] == "verdicts"))
 
 
-def save_evaluation(run: Run, config: EvaluateConfig, scores: Evaluation) -> None:
-    _save_summary(run, "evaluation", config.model_dump(exclude={"workers"}), scores)
+def save_evaluation(run: Run, config: EvaluateConfig, scores: Evaluation | Returns) -> None:
+    _save_summary(run, "evaluation", config.in_effect(exclude={"workers"}), scores)
 
 
 def save_study(run: Run, name: str, settings: dict[str, Any], study: Study) -> None:
@@ -86,7 +86,7 @@ def _arrays_file(name: str) -> str:
 
 
 def _save_summary(
-    run: Run, name: str, settings: dict[str, Any], result: Evaluation | Study
+    run: Run, name: str, settings: dict[str, Any], result: Evaluation | Returns | Study
 ) -> None:
     saved = {"iteration": run.iterations, "settings": settings, "result": summary(result)}
     run.write(f"results/{name}.json", saved)

@@ -19,6 +19,7 @@ from rayexp.studies.subject import Arrays, Study, Subject, joined, summarized
 
 _SPECTRUM_LEVELS, _SPECTRUM_STEPS = 32, 50
 _KEPT_VALUES = 128  # of a spectrum
+_BY_LEVEL = "level", "ftli", "parted", "untrained_ftli", "agrees"
 
 _CONVERGE = Claim("Nearby rollouts converge", "Mean FTLI per step", below=True)
 _LEARNED = Claim("Training is what makes them converge", "Mean FTLI per step", below=True)
@@ -54,6 +55,8 @@ def study_stability(subject: Subject) -> StabilityStudy:
     detailed = set(pick_levels(config.split, _SPECTRUM_LEVELS, config.seed).tolist())
 
     def play(agent: Agent, levels: Integers) -> list[Arrays]:
+        if not (levels := subject.lasting(agent, levels)).size:
+            return []
         pairs = _pairs(subject, agent, levels)
         orbits = subject.orbits(agent, levels)
         plain = subject.starter(agent)(levels)
@@ -69,7 +72,7 @@ def study_stability(subject: Subject) -> StabilityStudy:
         return [by_level, *(_spectra(agent, o, o.level in detailed) for o in orbits if o)]
 
     parts = [part for tile in subject.tiles("Stability", count, play) for part in tile]
-    arrays = joined(parts)
+    arrays = dict.fromkeys(_BY_LEVEL, np.empty(0)) | joined(parts)
     if example := next((part for part in parts if "step_spectrum" in part), None):
         arrays["step_spectrum"] = example["step_spectrum"]
     ftli, untrained = (arrays[k][np.isfinite(arrays[k])] for k in ("ftli", "untrained_ftli"))
@@ -78,12 +81,12 @@ def study_stability(subject: Subject) -> StabilityStudy:
         for name in ("multiplier", "margin", "largest_by_step", "largest_by_cycle")
     )
     return StabilityStudy(
-        levels=count,
+        levels=len(arrays["level"]),
         median_ftli=summarized(np.median, ftli),
         untrained_median_ftli=summarized(np.median, untrained),
         contracting=summarized(np.mean, ftli < 0),
         untrained_contracting=summarized(np.mean, untrained < 0),
-        parted=float(arrays["parted"].mean()),
+        parted=summarized(np.mean, arrays["parted"]) or 0.0,
         cycles=len(leading),
         agreement=summarized(np.mean, arrays["agrees"]),
         stable=summarized(np.mean, leading < 1),

@@ -5,6 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +14,20 @@ from rayexp.analysis.harvest import Orbit, Start, find_orbits
 from rayexp.analysis.verdicts import Verdict
 from rayexp.config import AnalyzeConfig
 from rayexp.custom_models.agent import Agent
-from rayexp.custom_models.loop import Integers, Loop
+from rayexp.custom_models.loop import Integers, Loop, Trials
+from rayexp.custom_models.vision import FrameEncoder, Sight
+from rayexp.envs.encoded_procgen import EncodedProcgen
+from rayexp.envs.game_tree import GameTree
+from rayexp.envs.procgen import Procgen
 from rayexp.policies import RunPolicy, make_env, untrained_policy
 from rayexp.progress import progress
 from rayexp.studies.tiles import each_tile
 
 Arrays = dict[str, NDArray[Any]]
 Result = TypeVar("Result")
+
+# An agent plays one tile on one thread, and what it has seen goes when it does.
+_TREES: WeakKeyDictionary[Agent, GameTree] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +40,11 @@ class Study:
 
 @dataclass
 class Subject:
-    """A policy, with the settings of its analyses. It is small, and is sent to workers."""
+    """A policy, with the settings of its analyses. It is small, and is sent to workers.
+
+    On Procgen the trained encoder counts as part of the environment: the `trained` and `untrained`
+    networks both read its features.
+    """
 
     policy: RunPolicy
     config: AnalyzeConfig
@@ -42,16 +54,24 @@ class Subject:
         self._control = untrained_policy(self.policy.config, self.config.untrained_scale)
 
     def trained(self) -> RunPolicy:
-        return deepcopy(self.policy).requires_grad_(False).to(self.config.device)
+        return self.policy.on_features().to(self.config.device)
 
     def untrained(self) -> RunPolicy:
-        return deepcopy(self._control).to(self.config.device)
+        return self._control.on_features().to(self.config.device)
 
-    def starter(self, agent: Agent) -> Start:
-        """A function that begins fresh trials of `agent` on the levels given."""
+    def starter(self, agent: Agent, *, strict: bool = False) -> Start:
+        """A function that begins fresh trials of `agent` on the levels given.
+
+        With `strict`, `orbits.unsolved` doesn't apply.
+        """
 
         def start(levels: Integers) -> Loop:
-            env = make_env(self.config.env)
+            env: Trials = make_env(self.config.env)
+            if isinstance(env, Procgen) and isinstance(self.policy.encoder, FrameEncoder):
+                if agent not in _TREES:
+                    sight = Sight(deepcopy(self.policy.encoder).to(self.config.device))
+                    _TREES[agent] = GameTree(env.game, env.mode, sight)
+                env = EncodedProcgen(env, _TREES[agent], self.config.orbits.unsolved and not strict)
             return Loop(agent, env, levels, forget_failures=self.policy.forgets_failures)
 
         return start
@@ -59,13 +79,18 @@ class Subject:
     @property
     def closing(self) -> dict[str, Any]:
         """The keywords of `settle`."""
-        return self.config.orbits.model_dump(exclude={"audit_steps"})
+        return self.config.orbits.model_dump(include={"tolerance", "max_steps"})
 
     def orbits(
         self, agent: Agent, levels: Integers, loop: Loop | None = None
     ) -> list[Orbit | None]:
-        limit = self.config.cycles.max_period
-        return find_orbits(self.starter(agent), levels, loop, max_period=limit, **self.closing)
+        limits: dict[str, Any] = {"max_period": self.config.cycles.max_period}
+        limits["patience"] = self.config.orbits.patience if self.config.game else None
+        return find_orbits(self.starter(agent), levels, loop, **limits, **self.closing)
+
+    def lasting(self, agent: Agent, levels: Integers) -> Integers:
+        """Without those that end after one step whatever the action."""
+        return levels[~self.starter(agent)(levels).env.one_step()]
 
     def random(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.config.seed, *purpose])
@@ -77,7 +102,9 @@ class Subject:
         results, done = [], 0
         with progress(title, "levels") as show:
             show(0, 0, "")
-            for size, result in each_tile(self.policy, self.config, partial(_sized, play), count):
+            for size, result in each_tile(
+                self.trained(), self.config, partial(_sized, play), count
+            ):
                 results.append(result)
                 done += size
                 show(done / count, done, "")

@@ -17,6 +17,8 @@ from rayexp.policies import RunPolicy
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+TILE_GAMES = 32  # an emulator can take 2 MB
+
 
 def each_tile(
     policy: RunPolicy,
@@ -30,6 +32,7 @@ def each_tile(
     """
     levels = pick_levels(config.split, count or config.levels, config.seed)
     size = min(max(2**16 // policy.core.state_size, 16), 256, max(len(levels) // 2, 32))
+    size = min(size, TILE_GAMES) if config.game else size
     placed = deepcopy(policy).to(config.device)
     tiles = [levels[first : first + size] for first in range(0, len(levels), size)]
     return on_threads(lambda tile: play(Agent(placed), tile), tiles, config.workers)

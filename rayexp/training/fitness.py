@@ -1,4 +1,4 @@
-"""Scores mirrored pairs of an ES population on the maze. This is all that an ES worker does."""
+"""Scores mirrored pairs of an ES population. This is all that an ES worker does."""
 
 import numpy as np
 import torch
@@ -9,11 +9,12 @@ from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.loop import Floats, Loop
 from rayexp.envs.levels import pick_levels
 from rayexp.envs.maze import Maze
+from rayexp.envs.procgen import Procgen
 from rayexp.policies import RunPolicy, make_env
 from rayexp.training.es import Fitness, Noise, Seeds
 
 # A tile is stepped as one batch: enough trials to hide Python's cost, few enough to stay in cache.
-_TILE_TRIALS, _TILE_VALUES = 512, 2**22
+_TILE_TRIALS, _TILE_GAMES, _TILE_VALUES = 512, 64, 2**22
 
 
 def adaptation(env: Maze, episodes: int | None) -> NDArray[np.float64]:
@@ -43,7 +44,14 @@ class Scorer:
         es = config.es
         values = sum(weight.numel() for weight in self._policy.parameters())
         values += es.trials * self._policy.core.state_size
-        pairs = min(_TILE_TRIALS // es.trials, _TILE_VALUES // values, es.population // 4) // 2
+        pairs = (
+            min(
+                (_TILE_GAMES if config.game else _TILE_TRIALS) // es.trials,
+                _TILE_VALUES // values,
+                es.population // 4,
+            )
+            // 2
+        )
         # A power of two, so that tiles divide evenly among the usual numbers of workers.
         self.tile_pairs: int = 2 ** (max(pairs, 1).bit_length() - 1)
 
@@ -60,21 +68,26 @@ class Scorer:
             levels = pick_levels("train", count, config.seed, generation, skip=skip)
             mirrored = levels.reshape(-1, 1, trials).repeat(2, 1).ravel()
             env = self.play(members, mirrored, generation)
-            scores = FITNESS[config.es.fitness](env, config.es.episodes)
+            if isinstance(env, Procgen):
+                scores = env.tally.reward
+            else:
+                scores = FITNESS[config.es.fitness](env, config.es.episodes)
             fitness[tile] = scores.reshape(-1, 2, trials).mean(2)
             steps += int(env.tally.steps.sum())
         return fitness, steps
 
-    def play(self, members: torch.Tensor, levels: NDArray[np.int64], generation: int = 0) -> Maze:
-        """Play each member's share of `levels`, and return the maze with its tally."""
-        es, env = self._config.es, make_env(self._config.maze_at(generation))
+    def play(
+        self, members: torch.Tensor, levels: NDArray[np.int64], generation: int = 0
+    ) -> Maze | Procgen:
+        """Play each member's share of `levels`, and return the environment with its tally."""
+        es, env = self._config.es, make_env(self._config.env_at(generation))
         weights = {k: v.to(self._config.device) for k, v in self.tying.weights(members).items()}
         agent = Agent(self._policy, weights, fixed_point=es.fixed_point)
         forgets = self._policy.forgets_failures
         loop = Loop(agent, env, levels, forget_failures=forgets, episodes=es.episodes)
         for _ in range(es.trial_steps):
             loop.step()
-            if es.patience:
+            if es.patience and isinstance(env, Maze):
                 loop.active &= env.tally.idle < es.patience
             if not loop.active.any():
                 break

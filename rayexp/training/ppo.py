@@ -23,7 +23,7 @@ logging.getLogger("ray.rllib.algorithms.algorithm_config").addFilter(
     lambda record: "on the new API stack!" not in record.getMessage()
 )
 
-_METRICS = {"return": "return", "entropy": "entropy", "value_loss": "vf_loss"}
+_METRICS = {"steps": "steps", "return": "return", "entropy": "entropy", "value_loss": "vf_loss"}
 
 
 class _PPO(PPO):
@@ -108,7 +108,7 @@ class PPOTrainer:
         self.policy.load_state_dict(self._learning.state_dict())
         self._iteration += 1
         metrics = {ours: float(results[theirs]) for ours, theirs in _METRICS.items()}
-        return {"steps": ppo.batch_steps, **metrics}
+        return metrics | {"steps": round(metrics["steps"])}
 
     def state(self) -> dict[str, Tensor]:
         return adam_state(self._learner.get_optimizer())

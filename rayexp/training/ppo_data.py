@@ -17,7 +17,7 @@ from rayexp.custom_models.rllib_module import Categorical
 from rayexp.policies import make_env
 from rayexp.training.rollouts import Rollout, collect
 
-_THREAD_TRIALS = 64  # with fewer, threads spend their time waiting for the GIL
+_THREAD_TRIALS, _THREAD_GAMES = 64, 8  # with fewer, threads spend their time waiting for the GIL
 
 
 class TrialRunner(SingleAgentEnvRunner):
@@ -39,7 +39,8 @@ class TrialRunner(SingleAgentEnvRunner):
         workers, index = max(self.config.num_env_runners, 1), max(self.worker_index - 1, 0)
         first, end = (config.ppo.trials * k // workers for k in (index, index + 1))
         # A remote runner has one CPU. The learner's own process has them all.
-        threads = 1 if self.worker_index else min(THREADS, (end - first) // _THREAD_TRIALS or 1)
+        least = _THREAD_GAMES if config.game else _THREAD_TRIALS
+        threads = 1 if self.worker_index else min(THREADS, (end - first) // least or 1)
         cuts = [first + (end - first) * k // threads for k in range(threads + 1)]
         play = partial(collect, self.module.policy, self._iteration)
         rollouts = parallel_map(play, cuts[:-1], cuts[1:])
@@ -49,7 +50,7 @@ class TrialRunner(SingleAgentEnvRunner):
 
 
 class RolloutsToBatch(ConnectorV2):
-    """Cuts rollouts into equal sequences, with no padding, and standardises their advantages."""
+    """Cuts rollouts into equal sequences, and standardises their advantages."""
 
     def __call__(
         self,
@@ -60,7 +61,8 @@ class RolloutsToBatch(ConnectorV2):
         metrics: Any,
         **_: Any,
     ) -> dict[str, Any]:
-        policy = rl_module[DEFAULT_MODULE_ID].policy
+        module = rl_module[DEFAULT_MODULE_ID]
+        policy, module.frames = module.policy, None
         length = policy.config.ppo.length
 
         def joined(name: str) -> torch.Tensor:
@@ -71,15 +73,30 @@ class RolloutsToBatch(ConnectorV2):
             return joined(name).flatten(0, 1).unflatten(0, (-1, length))
 
         logits, actions, advantages = map(sequences, ("logits", "actions", "advantages"))
-        metrics.log_value((DEFAULT_MODULE_ID, "return"), joined("returns").mean().item(), window=1)
+        played = sequences("played")
+        mean_return = joined("returns").sum().item() / sum(rollout.trials for rollout in episodes)
+        metrics.log_value((DEFAULT_MODULE_ID, "return"), mean_return, window=1)
+        metrics.log_value((DEFAULT_MODULE_ID, "steps"), played.sum().item(), window=1)
+        if policy.config.game:
+            # A rollout has its frames step by step, and the batch is trial by trial.
+            module.frames, counted = joined("observations"), advantages[played]
+            firsts = np.cumsum([0, *(len(rollout.observations) for rollout in episodes)])
+            numbers = [
+                first - 1 + rollout.played.T.cumsum().reshape(-1, len(rollout.played)).T
+                for first, rollout in zip(firsts, episodes, strict=False)
+            ]
+            rows = torch.from_numpy(np.concatenate(numbers)).reshape(played.shape)
+            seen = {Columns.OBS: rows.to(played.device), Columns.LOSS_MASK: played}
+        else:
+            seen, counted = {Columns.OBS: sequences("observations")}, advantages
         # This makes RLlib slice and shuffle whole sequences.
         shared_data[f"_zero_padded_for_mid={DEFAULT_MODULE_ID}"] = True
         columns = {
-            Columns.OBS: sequences("observations"),
+            **seen,
             Columns.ACTIONS: actions,
             Columns.ACTION_DIST_INPUTS: logits,
             Columns.ACTION_LOGP: Categorical(logits).logp(actions),
-            Columns.ADVANTAGES: (advantages - advantages.mean()) / (advantages.std() + 1e-8),
+            Columns.ADVANTAGES: (advantages - counted.mean()) / (counted.std() + 1e-8),
             Columns.VALUE_TARGETS: sequences("value_targets"),
             Columns.STATE_IN: {"flat": joined("states").flatten(0, 1)},
             Columns.SEQ_LENS: np.full(len(actions), length),

@@ -10,15 +10,14 @@ from statistics import fmean
 
 from torch import Tensor
 
-from rayexp.config import EvaluateConfig, StopSettings
+from rayexp.config import StopSettings
 from rayexp.policies import RunPolicy, load_policy, read_tensors, save_checkpoint
 from rayexp.progress import progress
 from rayexp.runs import TRAINER_FILE, Row, Run
-from rayexp.studies.evaluation import evaluate_policy
+from rayexp.studies.evaluation import validate
 from rayexp.training.trainer import Trainer
 
 CHECKPOINT_SECONDS = 60  # the longest gap between checkpoints, unless one iteration takes longer
-VALIDATION_LEVELS = 256
 
 
 def make_trainer(policy: RunPolicy, iteration: int, state: Mapping[str, Tensor]) -> Trainer:
@@ -45,6 +44,7 @@ def train_run(run: Run, after_checkpoint: Callable[[], None]) -> None:
     if _share_done(config.stop, now) >= 1:
         return
 
+    headline = "mean_return" if config.game else "final_spl"
     began = time.monotonic() - now["seconds"]
     recent: dict[str, list[float]] = defaultdict(list)
     with (
@@ -69,7 +69,7 @@ def train_run(run: Run, after_checkpoint: Callable[[], None]) -> None:
                 recent.clear()
                 save_checkpoint(run, curve, policy, trainer.state())
                 after_checkpoint()
-            show(share, steps, f"final_spl {curve[-1]['validation.final_spl']:.2f}")
+            show(share, steps, f"{headline} {curve[-1][f'validation.{headline}']:.2f}")
             if stopping:
                 raise KeyboardInterrupt
 
@@ -80,10 +80,7 @@ def _share_done(stop: StopSettings, now: Row) -> float:
 
 
 def _validate(policy: RunPolicy) -> Row:
-    settings = EvaluateConfig(env=policy.config.env, split="validation", levels=VALIDATION_LEVELS)
-    scores = evaluate_policy(policy, settings)
-    names = "solved", "first_spl", "final_spl"
-    return {f"validation.{name}": getattr(scores, name) for name in names}
+    return {f"validation.{name}": score for name, score in validate(policy).items()}
 
 
 @contextmanager

@@ -1,5 +1,5 @@
 seed: 0
-workers: null
+workers: 0
 device: cpu
 env:
   size: 10
@@ -9,24 +9,27 @@ env:
 method: es
 model:
   core: gru
-  hidden_size: 64
+  hidden_size: 32
   encoder_size: 0
   memory_bias: 0.0
   symmetric: true
 stop:
-  iterations: 3000
+  iterations: 5500
   minutes: null
+curriculum:
+  first_size: 6
+  iterations: 2800
 checkpoint_every: 100
 es:
-  anneal_iterations: 3000
+  anneal_iterations: 5500
   population: 512
   trials: 16
   trial_steps: 240
-  episodes: 4
-  patience: 60
+  episodes: 8
+  patience: 40
   fitness: adaptation
-  sigma: 0.05
+  sigma: 0.1
   sigma_final_share: 0.5
-  learning_rate: 0.02
+  learning_rate: 0.03
   final_share: 0.1
   fixed_point: true
