@@ -1,4 +1,4 @@
-"""The PPO benchmark for its peers. Both get our batched maze, and one LSTM for both heads."""
+"""The PPO benchmark for its peers. They get our environments, and one LSTM for both heads."""
 
 from itertools import count
 
@@ -8,44 +8,53 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from gymnasium.vector.utils import batch_space
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
+from ray.rllib.core.models.torch.primitives import TorchCNN
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.vec_env import VecEnv
 
 from benchmarks.timing import median_rate
 from rayexp.cluster import connected
+from rayexp.custom_models.vision import FRAME
 from rayexp.envs.levels import pick_levels
-from rayexp.envs.maze import Maze
+from rayexp.policies import RunPolicy, make_env
 
 ITERATIONS = 3
 
 
-class VectorMaze(gymnasium.vector.VectorEnv):
+class VectorTrials(gymnasium.vector.VectorEnv):
     """Trials in lockstep, which restart on the step after their last."""
 
     def __init__(self, config):
         self.num_envs, self._steps = config["num_envs"], config["steps"]
         self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}
-        self._maze, self._batches, self._all = Maze(), count(), np.ones(self.num_envs, bool)
-        self.single_observation_space, self.single_action_space = Box(0, 1, (14,)), Discrete(4)
+        self._env, self._batches = make_env(config["env"]), count()
+        self._all, frames = np.ones(self.num_envs, bool), hasattr(self._env, "game")
+        self.single_observation_space = Box(0, 255, FRAME, np.uint8) if frames else Box(0, 1, (14,))
+        self.single_action_space = Discrete(self._env.action_count)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
     def reset(self, **_):
-        self._maze.start(pick_levels("train", self.num_envs, next(self._batches)))
-        return self._maze.observation.copy(), {}
+        self._env.start(pick_levels("train", self.num_envs, next(self._batches)))
+        return self._seen(), {}
 
     def step(self, actions):
-        if self._maze.tally.steps[0] == self._steps:
+        if self._env.tally.steps[0] == self._steps:
             return self.reset()[0], np.zeros(self.num_envs), ~self._all, ~self._all, {}
-        reward = self._maze.step(np.asarray(actions, np.int64), self._all).reward
-        cut = self._maze.tally.steps == self._steps
-        return self._maze.observation.copy(), reward, ~self._all, cut, {}
+        reward = self._env.step(np.asarray(actions, np.int64), self._all).reward
+        cut = self._env.tally.steps == self._steps
+        return self._seen(), reward, ~self._all, cut, {}
+
+    def _seen(self):
+        return self._env.observation.reshape(self.observation_space.shape).copy()
 
 
 class SB3Maze(VecEnv):
     def __init__(self, config):
-        self._env = env = VectorMaze(config)
+        self._env = env = VectorTrials(config)
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
 
     def reset(self):
@@ -64,6 +73,16 @@ class SB3Maze(VecEnv):
     set_attr = env_method = env_is_wrapped = close = get_attr
 
 
+class ByteModule(DefaultPPOTorchRLModule):
+    """RLlib's default, with frames made floats at the last moment, which spares it much copying."""
+
+    def setup(self):
+        super().setup()
+        for module in self.modules():
+            if isinstance(module, TorchCNN):
+                module.register_forward_pre_hook(lambda _, frames: frames[0] / 128 - 1)
+
+
 def rllib(config, runners):
     ppo = config.ppo
     model = DefaultModelConfig(
@@ -72,17 +91,18 @@ def rllib(config, runners):
         max_seq_len=ppo.length,
         fcnet_hiddens=[14],  # it needs a layer here, so it gets one as narrow as the observation
         vf_share_layers=True,
+        conv_filters=_filters(config) if config.game else None,
     )
     settings = (
         PPOConfig()
         # RLlib appends a step to each trial, so one fewer leaves it no padding to train on.
-        .environment(VectorMaze, env_config={"steps": ppo.trial_steps - 1})
+        .environment(VectorTrials, env_config={"env": config.env, "steps": ppo.trial_steps - 1})
         .env_runners(
             num_env_runners=runners,
             num_envs_per_env_runner=ppo.trials // max(runners, 1),
             gym_env_vectorize_mode="vector_entry_point",
         )
-        .rl_module(model_config=model)
+        .rl_module(rl_module_spec=RLModuleSpec(ByteModule), model_config=model)
         .training(
             train_batch_size_per_learner=ppo.batch_steps - ppo.trials,
             minibatch_size=ppo.batch_steps // ppo.minibatches,
@@ -99,12 +119,18 @@ def rllib(config, runners):
         )
 
 
+def _filters(config):
+    layers = RunPolicy(config).encoder.layers
+    convolutions = [layer for layer in layers if isinstance(layer, torch.nn.Conv2d)]
+    return [[c.out_channels, c.kernel_size[0], c.stride[0], "valid"] for c in convolutions]
+
+
 def sb3(config, threads):
     ppo = config.ppo
     torch.set_num_threads(threads)
     model = RecurrentPPO(
         "MlpLstmPolicy",
-        SB3Maze({"num_envs": ppo.trials, "steps": ppo.trial_steps}),
+        SB3Maze({"env": config.env, "num_envs": ppo.trials, "steps": ppo.trial_steps}),
         n_steps=ppo.trial_steps,
         batch_size=ppo.batch_steps // ppo.minibatches,
         n_epochs=ppo.epochs,

@@ -26,13 +26,14 @@ FRAME = SIDE, SIDE, 3
 FRAME_SIZE = SIDE * SIDE * 3
 
 
-class _Residual(nn.Sequential):
+class _Residual(nn.Module):
     def __init__(self, channels: int) -> None:
+        super().__init__()
         first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
-        super().__init__(nn.ReLU(), first, nn.ReLU(), second)
+        self.branch = nn.Sequential(nn.ReLU(), first, nn.ReLU(), second)
 
-    def forward(self, input: Tensor) -> Tensor:
-        return input + super().forward(input)
+    def forward(self, values: Tensor) -> Tensor:
+        return values + self.branch(values)
 
 
 def _impala(size: int) -> list[nn.Module]:
@@ -73,7 +74,7 @@ class FrameEncoder(nn.Module):
     def forward(self, observations: Tensor) -> Tensor:
         rows = observations.reshape(-1, observations.shape[-1])
         if rows.dtype == torch.uint8 and (strides := self.strides):
-            features = Convolve.apply(rows, SIDE, strides, *self.parameters())
+            features = Convolve.apply(rows, SIDE, strides, *self.parameters())  # type: ignore[no-untyped-call]
         else:
             pictures = rows[:, :FRAME_SIZE].unflatten(1, FRAME).permute(0, 3, 1, 2)
             pictures = pictures.to(next(self.parameters()).dtype)

@@ -24,11 +24,12 @@ _SMALLER = {
 }
 _BRIEF = _SMALLER | {"levels": 32, "probe.states": 1000, "alignment.cycles": 200}
 _UNSOLVED = _BRIEF | {"orbits.unsolved": True}
-# The paper's three main settings have the default sizes.
+# The paper's three main settings have its sizes. A harvest tries up to two levels for each cycle.
+_PAPER_LEVELS = {"alignment.cycles": 10_000, "emergence.levels": 512}
 AGENTS: dict[str, Mapping[str, Any]] = {
     "maze-es-gru": {},
-    "jumper-ppo-gru": {},
-    "jumper-ppo-mamba": {},
+    "jumper-ppo-gru": _PAPER_LEVELS,
+    "jumper-ppo-mamba": _PAPER_LEVELS,
     **{
         f"maze-{rest}": _SMALLER
         for rest in ("ppo-gru", "ppo-rnn", "ppo-mamba", "es-rnn", "es-mamba")
@@ -98,8 +99,8 @@ PAPER = {
     _ISOMETRIC: ("Figure 19", "a high correlation"),
     _RSA.text: (
         "Figure 19",
-        "correlations above 0.74: 0.954 for maze-ppo-mamba, 0.847 for jumper-ppo-mamba and 0.747 for "
-        "jumper-ppo-gru",
+        "correlations above 0.74: 0.954 for maze-ppo-mamba, 0.847 for jumper-ppo-mamba and "
+        "0.747 for jumper-ppo-gru",
     ),
     "A cycle's state holds its level's solution": ("Appendix M", "no search after injection"),
     "The aligned modes alone speed up adaptation": (

@@ -86,7 +86,7 @@ class Emulator:
         listed = _Options((_Option * len(options))(*options), len(options))
         self._handle = self._games.libenv_make(1, listed)
         # At exit another thread may still be playing it.
-        weakref.finalize(self, self._games.libenv_close, self._handle).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, self._games.libenv_close, self._handle).atexit = False
 
         def at(name: str) -> int:
             return ctypes.addressof(self._port) + getattr(_Port, name).offset

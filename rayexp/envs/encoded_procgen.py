@@ -21,13 +21,14 @@ class EncodedProcgen(Procgen):
     def __init__(self, game: Procgen, tree: GameTree, any_ending: bool = False) -> None:
         super().__init__(game.game, game.mode, game.timeout, game.feedback)
         self._tree, self._any_ending, self._width = tree, any_ending, tree.features.shape[1]
+        self._clearings = tree.clearings
         self.observation_size += self._width - FRAME_SIZE
 
     def step(self, actions: Integers, active: Flags) -> Outcome:
         if self._tree.size * max(self._width, 128) > MAX_TREE_VALUES:
             self._tree.clear()
         self._find_nodes()
-        self._over[:] = False
+        self._over[:], self._previous = False, self._nodes.copy()
         outcome = super().step(actions, active)
         return outcome._replace(solved=self._over.copy()) if self._any_ending else outcome
 
@@ -38,6 +39,10 @@ class EncodedProcgen(Procgen):
     def position(self) -> Integers:
         self._find_nodes()
         return self._tree.positions(self._nodes, self._seats)
+
+    def last_position(self) -> Integers:
+        """Valid straight after a step."""
+        return self._tree.positions(np.where(self._ended, self._previous, self._nodes), self._seats)
 
     def _find_nodes(self) -> None:
         if self._clearings != self._tree.clearings:

@@ -55,7 +55,7 @@ class Procgen:
         longest = min(self.timeout or LONGEST_EPISODE, LONGEST_EPISODE)
         self._trials = np.zeros((len(levels), _HISTORY + longest // 8 + 1), np.int64)
         self._history = self._trials[:, _HISTORY:].view(np.uint8)
-        self._before_ending = self._trials.copy()
+        self._before_ending, self._ended = self._trials.copy(), np.zeros(len(levels), bool)
         self.tally = Tally(np.zeros(len(levels), np.int64), np.zeros(len(levels)))
         self._prepare(levels)
         self.replace(np.arange(len(levels)), levels)
@@ -71,6 +71,7 @@ class Procgen:
     def step(self, actions: Integers, active: Flags) -> Outcome:
         rows, trials = np.flatnonzero(active), self._trials
         outcome = Outcome(np.zeros(len(active), np.float32), *np.zeros((2, len(active)), bool))
+        self._ended = outcome.ended
         if not rows.size:
             return outcome
         actions, clock = actions[rows], trials[rows, _CLOCK]
@@ -105,7 +106,7 @@ class Procgen:
     def last_position(self) -> Integers:
         """A game doesn't show where an episode's last step led, so this is where it began."""
         now = self.snapshot()
-        self.restore(np.where(now[:, [_ENDED]] & (now[:, [_CLOCK]] == 0), self._before_ending, now))
+        self.restore(np.where(self._ended[:, None], self._before_ending, now))
         position = self.position()
         self.restore(now)
         return position

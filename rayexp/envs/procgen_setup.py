@@ -48,7 +48,7 @@ def library() -> tuple[ctypes.CDLL, Path]:
                 f"Can't unpack Procgen: {error}. Set RAYEXP_CACHE to a folder with 100 MB free."
             ) from None
     try:
-        return ctypes.CDLL(folder / "prebuilt/libenv.so"), folder / "assets"
+        return ctypes.CDLL(f"{folder}/prebuilt/libenv.so"), folder / "assets"
     except OSError as error:
         fix = "Install glib (libglib2.0-0 on Debian)" if "libg" in str(error) else None
         raise InputError(f"Can't load Procgen: {error}. {fix or f'Delete {folder}'}.") from None

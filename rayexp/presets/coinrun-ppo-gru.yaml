@@ -1,4 +1,5 @@
 # A small encoder and a GRU, sized for a CPU. The other PPO presets for Procgen start from this.
+# With a lower discount, the agent settles for running blindly to the right.
 method: ppo
 env:
   game: coinrun
@@ -10,13 +11,15 @@ ppo:
   trials: 32
   trial_steps: 256
   sequence_length: 32
+  epochs: 2
   minibatches: 16
-  learning_rate: 0.001
-  entropy: 0.01
+  learning_rate: 0.0007
+  entropy: 0.015
   final_share: 0.05
-  gamma: 0.99
+  reward_scale: 0.3
+  gamma: 0.998
   gae_lambda: 0.9
   anneal_iterations: 500
 checkpoint_every: 25
 stop:
-  iterations: 500
+  iterations: 300

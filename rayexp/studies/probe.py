@@ -64,7 +64,8 @@ class Tile(NamedTuple):
 def study_probe(subject: Subject, files: ShardFiles) -> ProbeStudy:
     config = subject.config
     drives = min(config.probe.count(config), config.probe.states)
-    found = subject.tiles("Probe drives", 2 * drives + 8, subject.orbits)
+    tried = (4 if config.game else 2) * drives + 8
+    found = subject.tiles("Probe drives", tried, subject.orbits)
     orbits = [orbit for tile in found for orbit in tile if orbit][:drives]
     tiles = plan(orbits, config.probe.states, subject.policy.core.state_size)
     work = partial(_probe_tile, subject, tiles)

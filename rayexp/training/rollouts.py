@@ -79,13 +79,11 @@ def collect(policy: RunPolicy, iteration: int, first: int, end: int) -> Rollout:
         *(played, actions, readings[..., :-1]),
         *(advantages, advantages + values[:-1]),
     )
-    by_row: Any = (array.swapaxes(0, 1).copy() for array in by_step)
+    played, actions, logits, advantages, targets = (a.swapaxes(0, 1).copy() for a in by_step)
     return Rollout(
         frames[:filled] if config.game else observations,
-        *by_row,
-        states=np.stack(states, 1),
-        returns=rewards.sum(0),
-        trials=trials,
+        *(played, actions, logits, advantages, targets),
+        *(np.stack(states, 1), rewards.sum(0), trials),
     )
 
 

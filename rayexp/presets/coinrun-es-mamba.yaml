@@ -1,0 +1,4 @@
+preset: coinrun-es-gru
+model:
+  core: mamba
+  hidden_size: 16

@@ -1,0 +1,3 @@
+preset: coinrun-es-gru
+model:
+  core: rnn

@@ -1,0 +1,4 @@
+preset: coinrun-ppo-gru
+model:
+  core: mamba
+  hidden_size: 32

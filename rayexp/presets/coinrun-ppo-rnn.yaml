@@ -1,0 +1,3 @@
+preset: coinrun-ppo-gru
+model:
+  core: rnn

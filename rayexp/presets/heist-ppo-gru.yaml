@@ -1,0 +1,3 @@
+preset: coinrun-ppo-gru
+env:
+  game: heist

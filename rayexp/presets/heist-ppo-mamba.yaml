@@ -1,0 +1,3 @@
+preset: coinrun-ppo-mamba
+env:
+  game: heist

@@ -1,0 +1,3 @@
+preset: coinrun-ppo-rnn
+env:
+  game: heist

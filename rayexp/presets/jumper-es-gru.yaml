@@ -1,0 +1,3 @@
+preset: coinrun-es-gru
+env:
+  game: jumper

@@ -1,0 +1,3 @@
+preset: coinrun-es-mamba
+env:
+  game: jumper

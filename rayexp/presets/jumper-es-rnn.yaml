@@ -1,0 +1,3 @@
+preset: coinrun-es-rnn
+env:
+  game: jumper
