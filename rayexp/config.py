@@ -17,11 +17,8 @@ MAX_GAMES_AT_ONCE = 1024
 GAME_TIMEOUT = 200
 GAME_SIZES = {
     "levels": 256,
-    "cycles.max_steps": 4000,
     "cycles.max_period": 256,
     "orbits.audit_steps": 2000,
-    "stability.steps": 500,
-    "perturbation.steps": 1000,
     "injection.steps": 500,
 }
 

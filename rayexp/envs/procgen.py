@@ -52,6 +52,7 @@ class Procgen:
         return _world_size(self.game, self.mode)
 
     def start(self, levels: Integers) -> None:
+        levels = np.asarray(levels)
         longest = min(self.timeout or LONGEST_EPISODE, LONGEST_EPISODE)
         self._trials = np.zeros((len(levels), _HISTORY + longest // 8 + 1), np.int64)
         self._history = self._trials[:, _HISTORY:].view(np.uint8)

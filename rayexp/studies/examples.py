@@ -17,14 +17,21 @@ from rayexp.studies.subject import Arrays, Subject
 
 EXAMPLES = 3
 _APPROACH_EPISODES, _KICKED_PERIODS = 4, 3
+_SHORTEST_GAME = 10
 
 
 def examples(subject: Subject, by_level: dict[int, LevelCycle]) -> Arrays:
     """The first levels tried that have a cycle, solving ones first, under `NUMBER/name`."""
     closed = [(level, cycle) for level, cycle in by_level.items() if cycle.period]
-    chosen = sorted(closed, key=lambda pair: not pair[1].solves)[:EXAMPLES]
+    chosen = sorted(closed, key=lambda pair: -interest(subject, pair[1]))[:EXAMPLES]
     drawn = (example(subject, level, cycle) for level, cycle in chosen)
     return {f"{k}/{name}": v for k, arrays in enumerate(drawn) for name, v in arrays.items()}
+
+
+def interest(subject: Subject, cycle: LevelCycle) -> int:
+    """Highest for a cycle that solves its level. In a game, one of a few steps shows little."""
+    trivial = subject.config.game and (cycle.period or 0) < _SHORTEST_GAME
+    return cycle.solves * (1 if trivial else 2)
 
 
 def example(subject: Subject, level: int, cycle: LevelCycle, kicks: int = 0) -> Arrays:

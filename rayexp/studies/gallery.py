@@ -7,7 +7,7 @@ from rayexp.analysis.closed_loop import LevelCycle
 from rayexp.custom_models.agent import Agent
 from rayexp.envs.levels import pick_levels
 from rayexp.studies.cycles import level_cycles
-from rayexp.studies.examples import EXAMPLES, example
+from rayexp.studies.examples import EXAMPLES, example, interest
 from rayexp.studies.subject import Arrays, Subject
 from rayexp.studies.tiles import on_threads
 
@@ -15,7 +15,7 @@ from rayexp.studies.tiles import on_threads
 def gallery_rows(subjects: Sequence[Subject], kicked: bool) -> list[list[Arrays | None]]:
     """For each agent, an example on each chosen level, or None if it has no cycle there.
 
-    Levels are ranked by the agents that solve them in a cycle, then by those with any cycle.
+    Levels are ranked by the agents that have a cycle on them, and solving cycles count most.
     """
 
     def cycles(subject: Subject) -> dict[int, LevelCycle]:
@@ -30,7 +30,7 @@ def gallery_rows(subjects: Sequence[Subject], kicked: bool) -> list[list[Arrays 
         for other, theirs in zip(subjects, found, strict=True):
             if other.config.env == subject.config.env:
                 for level, cycle in theirs.items():
-                    votes[level] += len(subjects) * cycle.solves + (cycle.status == "cycle")
+                    votes[level] += 2 * interest(subject, cycle) + bool(cycle.period)
         kicks = subject.config.perturbation.kicks * kicked
         rows.append(
             [
