@@ -24,16 +24,14 @@ _SMALLER = {
 }
 _BRIEF = _SMALLER | {"levels": 32, "probe.states": 1000, "alignment.cycles": 200}
 _UNSOLVED = _BRIEF | {"orbits.unsolved": True}
-# The paper's three main settings have its sizes. A harvest tries up to two levels for each cycle.
+# The paper's main settings have its sizes. A harvest tries up to two levels for each cycle.
 _PAPER_LEVELS = {"alignment.cycles": 10_000, "emergence.levels": 512}
 AGENTS: dict[str, Mapping[str, Any]] = {
     "maze-es-gru": {},
     "jumper-ppo-gru": _PAPER_LEVELS,
     "jumper-ppo-mamba": _PAPER_LEVELS,
-    **{
-        f"maze-{rest}": _SMALLER
-        for rest in ("ppo-gru", "ppo-rnn", "ppo-mamba", "es-rnn", "es-mamba")
-    },
+    "maze-ppo-gru": {},
+    **{f"maze-{rest}": _SMALLER for rest in ("ppo-rnn", "ppo-mamba", "es-rnn", "es-mamba")},
     "coinrun-ppo-gru": _SMALLER,
     "coinrun-es-gru-short": _BRIEF,
     "heist-ppo-gru-short": _BRIEF,

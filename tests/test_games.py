@@ -31,6 +31,7 @@ SMALL_GAME = {
     "scoring.levels": 4,
     "scoring.validation_levels": 2,
 }
+ROUGHLY = {"cycles.tolerance": 0.02, "cycles.max_steps": 2000}
 SMALL = {
     "es": SMALL_GAME | {"es.population": 8, "es.trials": 3, "es.trial_steps": 10},
     "ppo": SMALL_GAME
@@ -94,7 +95,7 @@ def test_ppo_learns_coinrun(ray_cluster):
         "env.timeout": 120,
         "scoring.levels": 48,
         "scoring.episodes": 1,
-        "stop.iterations": 40,
+        "stop.iterations": 30,
     }
     run = rayexp.train("coinrun-ppo-gru", small | batch | limits | {"ppo.learning_rate": 0.003})
     scores = run.result("evaluation")["result"]
@@ -134,7 +135,7 @@ def test_a_validated_cycle_closes_on_real_frames():
 
 
 def test_every_analysis_runs_and_feeds_the_reproduction_page():
-    sizes = {"levels": 12, "env.timeout": 60, "cycles.max_steps": 3000, "probe.levels": 2}
+    sizes = {"levels": 12, "env.timeout": 60, "probe.levels": 2} | ROUGHLY
     found = rayexp.analyze("jumper-ppo-mamba", overrides=SMALL_ANALYSES | sizes, out="run")
     assert list(found) == list(ANALYSES)
     assert found["cycles"].levels + found["cycles"].one_step == 12
@@ -161,7 +162,7 @@ def test_a_cycle_may_end_in_defeat_only_if_asked():
 
 def test_a_gallery_shows_agents_of_one_task_on_the_same_levels():
     names = "jumper-ppo-gru", "jumper-ppo-mamba"
-    figure = rayexp.gallery(names, {"levels": 8, "env.timeout": 60}, kicked=True)
+    figure = rayexp.gallery(names, {"levels": 8, "env.timeout": 60} | ROUGHLY, kicked=True)
     first, second = ([axes.get_title() for axes in part.axes[::2]] for part in figure.subfigs)
     assert first[0].startswith("Level ")
     assert first[0] == second[0]

@@ -89,7 +89,7 @@ def harvest(subject: Subject, files: ShardFiles, *names: str) -> Harvest:
     """The first `alignment.cycles` validated cycles, with the vector columns in `names`."""
     wanted = subject.config.alignment.cycles
     size = max(min(_TILE_VALUES // subject.policy.core.state_size, 1000, wanted // 4), 128)
-    size = _TILE_GAMES if subject.config.game else size
+    size = min(max(wanted // 4, 32), _TILE_GAMES) if subject.config.game else size
     count, limit = math.ceil(wanted / size), math.ceil(_TRIES * wanted / size)
     work, settings = partial(_numbered_tile, subject, size), settings_of("harvest", subject)
     while True:
