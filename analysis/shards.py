@@ -5,32 +5,28 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import ray
 from ray.data import DataContext, TaskPoolStrategy, from_items
 
 from rayexp.errors import InputError
 
 
 def on_ray_data(
-    work: Callable[[range], bytes], shards: list[range], *, workers: int | None, gpu: bool
+    work: Callable[[range], bytes], shards: list[range], *, workers: int | None, gpus: float = 0
 ) -> Iterator[tuple[range, bytes]]:
-    """`work(shard)` for each shard, on up to `workers` CPUs. With `gpu`, they share the GPUs.
+    """`work(shard)` for each shard, on up to `workers` CPUs, each with `gpus` of a GPU.
 
     Results come back through Ray, so the workers need no shared disk.
     """
     # Otherwise Ray Data records each dataset for Ray's makers, and looks for a Prometheus server.
     os.environ.setdefault("RAY_DATA_USAGE_DISABLED", "1")
-    resources = ray.cluster_resources()
     workers = workers and min(workers, len(shards))
-    at_once = workers or int(resources["CPU"])
-    options: dict[str, Any] = {"num_cpus": 1, "compute": TaskPoolStrategy(size=workers)}
-    if gpu:
-        if not resources.get("GPU"):
-            raise InputError("device=cuda, but the Ray cluster has no GPU. Use device=cpu.")
-        options["num_gpus"] = 1 / -(-at_once // int(resources["GPU"]))
+    options = {"num_cpus": 1, "num_gpus": gpus or None, "compute": TaskPoolStrategy(size=workers)}
 
     def run(row: dict[str, Any]) -> dict[str, Any]:
-        return row | {"result": work(range(row["start"], row["stop"]))}
+        try:
+            return row | {"result": work(range(row["start"], row["stop"])), "refusal": ""}
+        except InputError as error:  # Ray Data would bury it in tracebacks
+            return row | {"result": b"", "refusal": str(error)}
 
     rows = [{"start": shard.start, "stop": shard.stop} for shard in shards]
     dataset = from_items(rows, override_num_blocks=len(rows))
@@ -47,6 +43,8 @@ def on_ray_data(
             batch_size=None, batch_format="pyarrow", prefetch_batches=0
         ):
             for row in block.to_pylist():
+                if row["refusal"]:
+                    raise InputError(row["refusal"])
                 yield range(row["start"], row["stop"]), row["result"]
     finally:
         log.setLevel(level)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rayexp.errors import InputError, SearchError
+from rayexp.errors import InputError, SearchError, WorkerError
 
 if TYPE_CHECKING:
     from rayexp import can
@@ -16,13 +16,16 @@ if TYPE_CHECKING:
     from rayexp.can.commands import megatune
     from rayexp.envs.maze import Maze
     from rayexp.envs.procgen import Procgen
+    from rayexp.jobs.command import submit
     from rayexp.policies import load_policy
+    from rayexp.sweeps.command import sweep
 
 __all__ = [
     "InputError",
     "Maze",
     "Procgen",
     "SearchError",
+    "WorkerError",
     "align",
     "analyze",
     "can",
@@ -34,6 +37,8 @@ __all__ = [
     "lyapunov_exponent",
     "megatune",
     "potential_field",
+    "submit",
+    "sweep",
     "train",
     "ui",
 ]
@@ -47,6 +52,8 @@ _HOMES = {
     "lyapunov_exponent": "analysis.lyapunov",
     "megatune": "can",
     "potential_field": "analysis.fields",
+    "submit": "jobs.command",
+    "sweep": "sweeps.command",
 }
 
 

@@ -4,7 +4,7 @@ import logging
 import os
 import subprocess
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rayexp.config import (
@@ -18,10 +18,10 @@ from rayexp.config import (
 )
 from rayexp.errors import InputError, suggest
 from rayexp.loading import flatten, presets, resolve, train_config
-from rayexp.runs import TRAIN, Run, check_free, newest_run
-from rayexp.starting import Command, Location, Overrides
+from rayexp.runs import TRAIN, Location, Run, check_free, newest_run
+from rayexp.starting import STARTED, Command, Overrides, admitted, check_lasting
 from rayexp.tracking import Mirror, ui_command
-from rayexp.workers import check_workers
+from rayexp.workers import Request, training_requests
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,8 +32,11 @@ if TYPE_CHECKING:
 Study = TypeVar("Study", bound=StudyConfig)
 
 GALLERY_LEVELS, MAX_GALLERY_ROWS = 16, 64
-_MAY_CHANGE = "stop.iterations", "stop.minutes", "workers", "device", "checkpoint_every"
-_TRAIN = Command(TRAIN, TrainConfig, train_config, presets(), _MAY_CHANGE)
+_MAY_CHANGE = (
+    *("stop.iterations", "stop.minutes", "checkpoint_every"),
+    *("workers", "device", "gpus_per_worker"),
+)
+_TRAIN = Command(TRAIN, partial(resolve, TrainConfig), train_config, presets(), _MAY_CHANGE)
 _DEMO_SIZES = {
     "stability.levels": 64,
     "perturbation.levels": 32,
@@ -58,27 +61,16 @@ def train(
     `source` under `./runs`.
     """
     config, run = _TRAIN.plan(source, overrides, out, resume)
-    check_workers(config.workers or 0)
-    from rayexp.policies import check_machine, load_policy
-    from rayexp.report import write_report
-    from rayexp.studies.evaluation import evaluate_policy, final_test
-    from rayexp.studies.results import save_evaluation
-    from rayexp.training.session import train_run
+    with admitted(*training_requests(config)) as on_cluster:
+        from rayexp.policies import check_machine
+        from rayexp.training.session import finish_run, train_run
 
-    check_machine(config)
-    run = run or _TRAIN.create(source, overrides, out, config)
-    mirror = Mirror(run)
-    with run.locked(), mirror.running():
-        run.write_config(config)
-        log.info("Run folder: %s", run.path)
-        try:
-            train_run(run, mirror.sync)
-        except KeyboardInterrupt:
-            log.warning("Stopped. To go on: %s", _TRAIN.resuming(run))
-            raise
-        test = final_test(config)
-        save_evaluation(run, test, evaluate_policy(load_policy(run), test))
-        write_report(run)
+        check_machine(config, delegates=on_cluster)
+        run = run or _TRAIN.create(source, overrides, out, config)
+        mirror = Mirror(run)
+        with _TRAIN.writing(run, mirror, config):
+            train_run(run, partial(mirror.sync, wait=False))
+            finish_run(run)
     return run
 
 
@@ -112,37 +104,38 @@ def analyze(
     With `resume`, results and shards that the folder already has for the same settings are kept.
     """
     names = _analyses(ANALYSES if only is None else only)
-    again = resume and out is not None and (Path(out).expanduser() / "run.json").exists()
+    again = resume and out is not None and Run.at(out).exists
     if out is not None and not again:
         check_free(out)
-    loaded, config = _prepare(AnalyzeConfig, policy, env, overrides)
-    if {"probe", "alignment", "injection"}.intersection(names):
-        check_workers(config.workers or 0)
-    from rayexp.laboratory import check_sizes, run_analyses
-    from rayexp.policies import check_holds, copy_run
-    from rayexp.report import write_report
-    from rayexp.studies.subject import Subject
+    config = study_config(AnalyzeConfig, _trained(policy), env, overrides)
+    sharded = {"probe", "alignment", "injection"}.intersection(names)
+    with admitted(Request.of(config) if sharded else Request(0)) as on_cluster:
+        from rayexp.laboratory import check_sizes, run_analyses
+        from rayexp.policies import check_holds, copy_run
+        from rayexp.report import write_report
+        from rayexp.studies.subject import Subject
 
-    subject = Subject(loaded, config)
-    check_sizes(subject, names)
-    if out is not None:
-        run = Run.open(out) if again else copy_run(loaded, out)
-    elif loaded is policy:
-        return run_analyses(subject, names, None, False)
-    elif (run := loaded.run).bundled:
-        about = run.read("run.json")
-        run = (resume and newest_run(about["name"], about["id"])) or copy_run(loaded, None)
-    with run.locked():
-        check_holds(run, loaded)
-        log.info("Run folder: %s", run.path)
-        try:
-            results = run_analyses(subject, names, run, resume)
-        except KeyboardInterrupt:
-            log.warning("Stopped. To go on, repeat the command with --resume.")
-            raise
-        write_report(run)
-        Mirror(run).sync(status=None)
-        log.info("Report: %s", run.path / "report.html")
+        subject = Subject(loaded := _load(policy, config, on_cluster), config)
+        check_sizes(subject, names)
+        if out is None and loaded is policy:
+            return run_analyses(subject, names, None, False)
+        check_lasting(loaded.run if out is None and not loaded.run.bundled else out)
+        if out is not None:
+            run = Run.open(out) if again else copy_run(loaded, out)
+        elif (run := loaded.run).bundled:
+            about = run.read("run.json")
+            run = (resume and newest_run(about["name"], about["id"])) or copy_run(loaded, None)
+        with run.locked():
+            check_holds(run, loaded)
+            log.info("%s%s", STARTED, run)
+            try:
+                results = run_analyses(subject, names, run, resume)
+            except KeyboardInterrupt:
+                log.warning("Stopped. To go on, repeat the command with --resume.")
+                raise
+            write_report(run)
+            Mirror(run).finish(None)
+            log.info("Report: %s", run.locate("report.html"))
     return results
 
 
@@ -180,12 +173,29 @@ def ui(port: int = 5000) -> None:
 def _prepare(
     kind: type[Study], policy: "RunPolicy | Location", env: Any, overrides: Overrides
 ) -> tuple["RunPolicy", Study]:
+    config = study_config(kind, _trained(policy), env, overrides)
+    return _load(policy, config), config
+
+
+def _trained(policy: "RunPolicy | Location") -> TrainConfig:
     if isinstance(policy, str | os.PathLike):
-        trained = Run.open(policy).config
-    elif hasattr(policy, "run"):
-        trained = policy.config
-    else:
+        return Run.open(policy).config
+    if not hasattr(policy, "run"):
         raise InputError("policy must be a run folder, a bundled name, or from load_policy.")
+    return policy.config
+
+
+def _load(
+    policy: "RunPolicy | Location", config: StudyConfig, on_cluster: bool = False
+) -> "RunPolicy":
+    from rayexp.policies import RunPolicy, check_machine, load_policy
+
+    check_machine(config, delegates=on_cluster)
+    return policy if isinstance(policy, RunPolicy) else load_policy(policy)
+
+
+def study_config(kind: type[Study], trained: TrainConfig, env: Any, overrides: Overrides) -> Study:
+    """The settings with which to score or analyse a policy that was `trained` so."""
     task = trained.env.model_dump()
     if env is not None:
         given = getattr(getattr(env, "unwrapped", env), "maze", env)
@@ -204,10 +214,7 @@ def _prepare(
         raise InputError("orbits.unsolved needs a PPO agent: under ES a failure clears memory.")
     if config.env.feedback != trained.env.feedback:
         raise InputError(f"This policy's observations need env.feedback={trained.env.feedback}.")
-    from rayexp.policies import RunPolicy, check_machine, load_policy
-
-    check_machine(config)
-    return policy if isinstance(policy, RunPolicy) else load_policy(policy), config
+    return config
 
 
 def _analyses(only: Iterable[str]) -> list[str]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import rayexp
-from rayexp.errors import InputError, SearchError
+from rayexp.errors import InputError, SearchError, WorkerError
 
 if TYPE_CHECKING:
     from rayexp.runs import Run
@@ -35,7 +35,9 @@ Settings = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as seed=1.", show_default=False),
 ]
-Out = Annotated[str | None, typer.Option(metavar="DIR", help="A new or empty folder to write.")]
+Out = Annotated[
+    str | None, typer.Option(metavar="DIR", help="A new or empty folder, or storage URI.")
+]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with a run that was stopped.")]
 Network = Annotated[
     str | None,
@@ -123,6 +125,9 @@ def gallery(
     file = Path(out).expanduser()
     if file.exists() or file.suffix.lower() != ".png" or not file.parent.is_dir():
         raise InputError(f"--out {out} must name a new .png file in a folder that exists.")
+    from rayexp.starting import check_kept
+
+    check_kept(file, "Draw it on your own machine, or set --out")
     runs = [word for word in words if word not in settings]
     rayexp.gallery(runs, _overrides(settings), kicked=kicked).savefig(file, dpi=130)
     print(file.resolve())
@@ -136,10 +141,53 @@ def reproduce(
 ) -> None:
     """Analyse the bundled agents, and write reproduction.md: the paper's claims beside ours."""
     from rayexp.reproduction import reproduce
+    from rayexp.starting import check_kept
 
+    check_kept(out, "Set --out")
     with redirect_stdout(sys.stderr):
         page = reproduce(Path(out).expanduser())
     print(page)
+
+
+@app.command()
+def sweep(
+    source: Annotated[
+        str, typer.Argument(metavar="FILE|PRESET", help="Settings, some with search spaces.")
+    ],
+    settings: Settings = None,
+    out: Out = None,
+    resume: Resume = False,
+    as_json: Json = False,
+) -> None:
+    """Train a run for each point of a search space on Ray Tune, and rank them."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with redirect_stdout(sys.stderr):
+        found = rayexp.sweep(source, _overrides(settings), out=out, resume=resume)
+    rows = json.loads(found.table.to_json(orient="records", double_precision=15))
+    if not as_json:
+        columns = "point", *found.best_settings, "score", "standard_error", "status"
+        _print_table(rows[:20], *columns, form=".4g")
+    texts = {"run_dir": str(found.run_dir), "best": str(found.best), "report": str(found.report)}
+    _print(vars(found) | texts | {"table": rows}, as_json)
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def submit(
+    words: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="Such as: train maze-es-gru")
+    ],
+    address: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="Ray's dashboard. Default: RAY_ADDRESS, or port 8265 here."
+        ),
+    ] = None,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Return once the job has passed its checks.")
+    ] = False,
+) -> None:
+    """Run a command as a job on a Ray cluster, and exit with its code."""
+    raise typer.Exit(rayexp.submit(words, address=address, detach=detach))
 
 
 @app.command()
@@ -210,7 +258,7 @@ def main() -> None:
     log.propagate = False
     try:
         app(prog_name="rayexp")
-    except (InputError, OSError, FloatingPointError, SearchError) as error:
+    except (InputError, OSError, FloatingPointError, SearchError, WorkerError) as error:
         log.error("Error: %s", error)
         sys.exit(2 if isinstance(error, InputError) else 1)
 
@@ -249,10 +297,10 @@ def _can(
 def _outcome(run: "Run") -> dict[str, Any]:
     from rayexp.config import ANALYSES
 
-    outcome = {"run_dir": str(run.path), "iterations": run.iterations}
+    outcome = {"run_dir": str(run), "iterations": run.iterations}
     saved = {name: run.result(name) for name in ("evaluation", *ANALYSES)}
     results = {name: result["result"] for name, result in saved.items() if result}
-    return outcome | results | {"report": str(run.path / "report.html")}
+    return outcome | results | {"report": str(run.locate("report.html"))}
 
 
 def _print(result: Mapping[str, Any], as_json: bool, indent: str = "") -> None:
@@ -270,15 +318,15 @@ def _print(result: Mapping[str, Any], as_json: bool, indent: str = "") -> None:
             print(f"{indent}{key}: {_shown(value)}")
 
 
-def _print_table(rows: list[dict[str, Any]], *columns: str) -> None:
+def _print_table(rows: list[dict[str, Any]], *columns: str, form: str = ".3f") -> None:
     from rich.console import Console
     from rich.table import Table
 
     table = Table(*columns, box=None)
     for values in ([row[name] for name in columns] for row in rows):
-        texts = (f"{v:.3f}" if isinstance(v, float) else "-" if v is None else v for v in values)
+        texts = (f"{v:{form}}" if isinstance(v, float) else "-" if v is None else v for v in values)
         table.add_row(*map(str, texts))
-    Console(width=120).print(table)
+    Console(width=120, markup=False).print(table)
 
 
 def _shown(value: Any) -> str:

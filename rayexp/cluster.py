@@ -5,18 +5,29 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from threading import current_thread, main_thread
 from unittest.mock import patch
 
 import psutil
 import ray
+import yaml
 from joblib import cpu_count
 from ray._private import ray_constants
 from ray._private.node import Node
+from ray.autoscaler.v2.utils import is_autoscaler_v2
+from ray.exceptions import AuthenticationError
 
+from rayexp.addresses import check_reachable
+from rayexp.capacity import Grant, Nodes, grant, launchable
 from rayexp.errors import InputError
+from rayexp.workers import Request
 
 OBJECT_STORE_BYTES = 512 * 2**20
+TOKEN_FIX = (
+    "Put it in ~/.ray/auth_token, or in the file at RAY_AUTH_TOKEN_PATH; "
+    "for a cluster without one, set RAY_AUTH_MODE=disabled."
+)
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DATA_USAGE_DISABLED": "1",
@@ -30,10 +41,36 @@ _ENVIRONMENT = {
 
 
 @contextmanager
+def placed(request: Request) -> Iterator[Grant]:
+    """Have Ray, and what `request` may have of it."""
+    with _connection((request.count or 1) * request.cpus):
+        yield grant(request, _live_nodes(), largest_nodes())
+
+
+@contextmanager
 def connected(cpus: int) -> Iterator[None]:
     """Have Ray, with at least `cpus` CPUs. A Ray that this starts, it also ends."""
+    with placed(Request(cpus)) if cpus else _connection(0):
+        yield
+
+
+def largest_nodes() -> Nodes:
+    """The nodes that the cluster has, or those that its autoscaler may give it."""
+    if not is_autoscaler_v2():
+        return _live_nodes()
+    launched = Path("~/ray_bootstrap_config.yaml").expanduser()
+    config = yaml.safe_load(launched.read_bytes()) if launched.exists() else {}
+    # Only the head knows the limits. Elsewhere, Ray cancels a request that no node type fits.
+    return launchable(config) if config else [({"CPU": 2**10, "GPU": 2**4}, 2**16)]
+
+
+def _live_nodes() -> Nodes:
+    return [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+
+
+@contextmanager
+def _connection(cpus: int) -> Iterator[None]:
     if ray.is_initialized():
-        _check_cpus(cpus)
         yield
         return
     before, started = set(psutil.Process().children(recursive=True)), set()
@@ -42,14 +79,30 @@ def connected(cpus: int) -> Iterator[None]:
         if (address := os.environ.get("RAY_ADDRESS") or "local") == "local":
             _start_private(max(cpus, cpu_count()))
         else:
-            ray.init(address, logging_level=logging.ERROR)
+            _join(address)
         started = set(psutil.Process().children()) - before
         if callable(on_sigterm) and current_thread() is main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray replaces it with one that aborts
-        _check_cpus(cpus)
         yield
     finally:
         _shut_down(started)
+
+
+def _join(address: str) -> None:
+    if "://" in address:
+        raise InputError(
+            "RAY_ADDRESS is a URL. Put `rayexp submit --` before the command; or, on one of the "
+            "cluster's nodes, set it to auto or to the head's HOST:PORT."
+        )
+    fix = "Start the cluster, or unset RAY_ADDRESS."
+    if address != "auto":
+        check_reachable("RAY_ADDRESS", address, fix)
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except AuthenticationError:
+        raise InputError(f"The cluster at RAY_ADDRESS wants its token. {TOKEN_FIX}") from None
+    except ConnectionError:
+        raise InputError(f"RAY_ADDRESS={address} leads to no running Ray. {fix}") from None
 
 
 def _start_private(cpus: int) -> None:
@@ -79,8 +132,3 @@ def _shut_down(started: set[psutil.Process]) -> None:
     for process in started:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-
-
-def _check_cpus(cpus: int) -> None:
-    if cpus > (available := ray.cluster_resources().get("CPU", 0)):
-        raise InputError(f"workers={cpus}, but the Ray cluster has {available:g} CPUs. Lower it.")

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from rayexp.envs.games import Game, Mode
-from rayexp.settings import Count, Positive, Seed, Settings, Share, Steps, Weight, Workers
+from rayexp.settings import Count, GpuShare, Positive, Seed, Settings, Share, Steps, Weight, Workers
 
 ANALYSES = "cycles", "stability", "perturbation", "probe", "alignment", "injection", "emergence"
 MAX_BATCH_STEPS = 2**24
@@ -107,6 +107,7 @@ class PPOSettings(Annealed):
     clip: Positive = 0.2
     value_weight: Weight = 0.5
     max_gradient_norm: Positive = 0.5
+    learners: int = Field(default=1, ge=1, le=64)
 
     @property
     def length(self) -> int:
@@ -126,7 +127,15 @@ class PPOSettings(Annealed):
             raise ValueError(
                 f"ppo.sequence_length={self.length} must divide ppo.trial_steps={self.trial_steps}"
             )
-        if (sequences := self.batch_steps // self.length) % self.minibatches:
+        sequences = self.batch_steps // self.length
+        if self.learners > 1 and (
+            self.trials % self.learners or sequences // self.minibatches % self.learners
+        ):
+            raise ValueError(
+                f"ppo.learners={self.learners} must divide ppo.trials={self.trials}, and the "
+                f"{sequences // self.minibatches} sequences of a minibatch"
+            )
+        if sequences % self.minibatches:
             raise ValueError(
                 f"ppo.minibatches={self.minibatches} must divide the {sequences} sequences of "
                 f"ppo.sequence_length={self.length} in {batch}"
@@ -158,6 +167,7 @@ class Shared(Settings):
     seed: Seed = 0
     workers: Workers | None = None
     device: str = Field(default="cpu", pattern=r"^(cpu|cuda)$")
+    gpus_per_worker: GpuShare | None = None
     env: EnvSettings = MazeSettings()
     maze_only: ClassVar[tuple[str, ...]] = ()
     procgen_only: ClassVar[tuple[str, ...]] = ()
@@ -184,6 +194,12 @@ class Shared(Settings):
         except ValidationError as error:
             first = error.errors()[0]
             raise ValueError(f"env.{first['loc'][0]}={first['input']!r}: {first['msg']}") from None
+
+    @model_validator(mode="after")
+    def _gpus_are_used(self) -> Self:
+        if self.gpus_per_worker and self.device == "cpu":
+            raise ValueError("gpus_per_worker has no effect with device=cpu: remove it")
+        return self
 
     @model_validator(mode="after")
     def _settings_fit_the_task(self) -> Self:
@@ -241,6 +257,10 @@ class TrainConfig(Shared):
                 raise ValueError("ppo.recurrent_share has no effect on Mamba: set it to 1")
             if (self.workers or 0) > ppo.trials:
                 raise ValueError(f"workers={self.workers} can't exceed ppo.trials={ppo.trials}")
+            if ppo.learners > 1 and self.workers is not None and self.workers < ppo.learners:
+                raise ValueError(
+                    f"ppo.learners={ppo.learners} needs a worker for each, or workers=null"
+                )
             values = ppo.batch_steps // ppo.minibatches * width
             if values * (38 if self.model.core == "mamba" else 2) > MAX_MINIBATCH_VALUES:
                 raise ValueError(

@@ -8,8 +8,20 @@ class InputError(ValueError):
     """Its message names the file, key or value at fault, and the fix."""
 
 
+class ConflictError(InputError):
+    """Settings that can't go together."""
+
+
 class SearchError(RuntimeError):
     """A search ran, and can give no winner. What it finished is kept."""
+
+
+class WorkerError(RuntimeError):
+    """Workers were lost, and couldn't be replaced. What was saved is kept."""
+
+
+class WriteError(OSError):
+    """A run folder couldn't be written, as when its disk is full. It is as it was."""
 
 
 def suggest(word: str, choices: Collection[str]) -> str:

@@ -21,8 +21,17 @@ from rayexp.studies.shard_files import ShardFiles, Work
 from rayexp.studies.stability import StabilityStudy, study_stability
 from rayexp.studies.subject import Study, Subject
 from rayexp.studies.tiles import on_threads
-from rayexp.workers import has_cluster
+from rayexp.workers import Request, has_cluster
 
+STUDIES: dict[str, type[Study]] = {
+    "cycles": CycleStudy,
+    "stability": StabilityStudy,
+    "perturbation": PerturbationStudy,
+    "probe": ProbeStudy,
+    "alignment": AlignmentStudy,
+    "injection": InjectionStudy,
+    "emergence": EmergenceStudy,
+}
 MAX_HARVEST_VALUES = 2**28
 _WORTH_RAY = 25_000, 10_000  # states and cycles; fewer finish on threads while Ray would start
 
@@ -53,20 +62,20 @@ def run_analyses(
         folder = run or Run(Path(stack.enter_context(TemporaryDirectory())))
         spread = partial(_spread, subject.config, _on_ray(subject.config, names), stack)
         files = ShardFiles(folder, spread, resume, subject.config.shards)
-        studies: dict[str, tuple[type[Study], Callable[[], Study]]] = {
-            "cycles": (CycleStudy, lambda: study_cycles(subject)),
-            "stability": (StabilityStudy, lambda: study_stability(subject)),
-            "perturbation": (PerturbationStudy, lambda: study_perturbation(subject)),
-            "probe": (ProbeStudy, lambda: study_probe(subject, files)),
-            "alignment": (AlignmentStudy, lambda: study_alignment(subject, files)),
-            "injection": (InjectionStudy, lambda: study_injection(subject, files)),
-            "emergence": (EmergenceStudy, lambda: study_emergence(subject)),
+        compute: dict[str, Callable[[], Study]] = {
+            "cycles": lambda: study_cycles(subject),
+            "stability": lambda: study_stability(subject),
+            "perturbation": lambda: study_perturbation(subject),
+            "probe": lambda: study_probe(subject, files),
+            "alignment": lambda: study_alignment(subject, files),
+            "injection": lambda: study_injection(subject, files),
+            "emergence": lambda: study_emergence(subject),
         }
         results = {}
         for name in names:
-            (kind, compute), settings = studies[name], settings_of(name, subject)
-            saved = load_study(run, name, settings, kind) if run and resume else None
-            results[name] = saved or compute()
+            settings = settings_of(name, subject)
+            saved = load_study(run, name, settings, STUDIES[name]) if run and resume else None
+            results[name] = saved or compute[name]()
             if run and not saved:
                 save_study(run, name, settings, results[name])
         return results
@@ -87,7 +96,12 @@ def _spread(
     if not on_ray:
         return on_threads(lambda shard: (shard, work(shard)), shards, config.workers)
     from rayexp.analysis.shards import on_ray_data
-    from rayexp.cluster import connected
+    from rayexp.cluster import placed
+    from rayexp.pool import check_gpu
 
-    stack.enter_context(connected(config.workers or 1))
-    return on_ray_data(work, shards, workers=config.workers, gpu=config.device == "cuda")
+    def on_worker(shard: range) -> bytes:
+        check_gpu()
+        return work(shard)
+
+    gpus = stack.enter_context(placed(Request.of(config))).gpus
+    return on_ray_data(on_worker, shards, workers=config.workers, gpus=gpus)

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from rayexp.config import MazeSettings, Shared, TrainConfig
-from rayexp.errors import InputError, suggest
+from rayexp.errors import ConflictError, InputError, suggest
 from rayexp.settings import Settings
 from rayexp.tuning.space import AxisText
 
@@ -88,7 +88,7 @@ def resolve(kind: type[Config], *layers: Mapping[str, Any]) -> Config:
     except ValidationError as error:
         first = error.errors()[0]
         if first["type"] == "value_error":
-            raise InputError(f"{first['ctx']['error']}.") from None
+            raise ConflictError(f"{first['ctx']['error']}.") from None
         key = ".".join(map(str, first["loc"]))
         raise InputError(f"{key}={first['input']!r}: {first['msg']}.") from None
     if isinstance(config, Shared) and isinstance(config.env, MazeSettings):
@@ -104,18 +104,23 @@ def presets(folder: Path = PRESETS) -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def layers(source: str | Path, known: Mapping[str, Path]) -> list[Mapping[str, Any]]:
-    """The settings of a preset or a YAML file, after those of any `preset` that it starts from."""
+def layers(
+    source: str | Path, known: Mapping[str, Path], implied: Mapping[str, Any] | None = None
+) -> list[Mapping[str, Any]]:
+    """The settings of a preset or a YAML file, after those of any `preset` that it starts from.
+
+    `implied` has more settings for some presets, by name.
+    """
     path = known.get(str(source).lower(), Path(source).expanduser())
     if not path.exists():
         raise InputError(f"No preset or file is named {source}. {suggest(str(source), known)}")
-    settings = read_yaml(path)
+    settings = (implied or {}).get(str(source).lower(), {}) | read_yaml(path)
     if "preset" not in settings:
         return [settings]
     name = str(_plain("preset", settings.pop("preset"), FieldInfo()))
     if name not in known:
         raise InputError(f"{path}: unknown preset {name}. {suggest(name, known)}")
-    return [*layers(name, known), settings]
+    return [*layers(name, known, implied), settings]
 
 
 def train_config(source: str | Path, overrides: Mapping[str, Any]) -> TrainConfig:
@@ -127,6 +132,10 @@ def train_config(source: str | Path, overrides: Mapping[str, Any]) -> TrainConfi
 def dump(config: Settings) -> dict[str, Any]:
     """Every setting that has an effect, as `resolve` accepts it."""
     return config.in_effect(mode="json")
+
+
+def keys_of(kind: type[Settings]) -> list[str]:
+    return [key for key, _ in _fields(kind)]
 
 
 def _fields(kind: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:

@@ -33,8 +33,10 @@ class Part:
 class NestedMirror(Mirror):
     """Fill in `whole` as work finishes. A part that MLflow shows as ended is not copied again."""
 
-    def __init__(self, run: Run, config: Settings, tags: Mapping[str, str]) -> None:
-        super().__init__(run)
+    def __init__(
+        self, run: Run, config: Settings, tags: Mapping[str, str], parent: Mirror | None = None
+    ) -> None:
+        super().__init__(run, parent)
         params = {key: value for key, value in flatten(dump(config)).items() if key != "workers"}
         self.whole, self._given_tags = Part(run.path.name, params), dict(tags)
 

@@ -16,7 +16,7 @@ def write_page(run: Run, template: str, figures: Mapping[str, Figure], **context
     )
     page = pages.get_template(template).render(
         about=run.read("run.json"),
-        config_text=(run.path / "config.yaml").read_text("utf-8"),
+        config_text=run.file("config.yaml").read_text("utf-8"),
         images={name: _save(run, name, figure) for name, figure in figures.items()},
         **context,
     )

@@ -1,5 +1,6 @@
 """A run's policy and environment: built from its config, saved and loaded."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -69,29 +70,35 @@ def load_policy(source: str | os.PathLike[str]) -> RunPolicy:
     """The policy at the last checkpoint of a run, a run folder or a bundled name."""
     (run := Run.open(source)).check_kind(TRAIN)
     if not run.checkpoints:
-        raise InputError(f"{run.path} has no checkpoint yet. Train it with --resume.")
+        raise InputError(f"{run} has no checkpoint yet. Train it with --resume.")
     return load_checkpoint(run, run.checkpoints[-1])
 
 
 def load_checkpoint(run: Run, checkpoint: Path) -> RunPolicy:
     policy, file = RunPolicy(run.config), checkpoint / POLICY_FILE
     try:
-        policy.load_state_dict(read_tensors(file))
+        policy.load_state_dict(read_tensors(run, file))
     except RuntimeError:
         raise InputError(
-            f"{file} doesn't fit the model in config.yaml. Undo edits to it."
+            f"{run.locate(file)} doesn't fit the model in config.yaml. Undo edits to it."
         ) from None
     policy.run = run
     policy.curve = [row for row in run.curve if row["iteration"] <= int(checkpoint.name)]
     return policy
 
 
-def read_tensors(file: Path) -> dict[str, Tensor]:
+def read_tensors(run: Run, file: Path) -> dict[str, Tensor]:
+    """One of a checkpoint's files."""
     try:
-        return load(file.read_bytes())
-    except (OSError, SafetensorError) as error:
+        content = run.file(file).read_bytes()
+        recorded = json.loads(run.file(file.with_name(STATE_FILE)).read_bytes()).get("sha256", {})
+        if recorded.get(file.name) not in (None, hashlib.sha256(content).hexdigest()):
+            raise ValueError("it is damaged, since its SHA-256 has changed")
+        return load(content)
+    except (OSError, ValueError, SafetensorError) as error:
         raise InputError(
-            f"Can't read {file}: {error}. Move its folder away to use the checkpoint before it."
+            f"Can't read {run.locate(file)}: {error}. "
+            "Move its folder away to use the checkpoint before it."
         ) from None
 
 
@@ -102,11 +109,13 @@ def save_checkpoint(
     run.write("curve.json", curve)
     with run.writing(f"checkpoints/{int(curve[-1]['iteration']):06d}") as folder:
         folder.mkdir()
-        (folder / STATE_FILE).write_text(json.dumps(curve[-1]))
+        digests = {}
         for name, tensors in (POLICY_FILE, policy.state_dict()), (TRAINER_FILE, trainer_state):
             if tensors is not None:
                 dense = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
-                (folder / name).write_bytes(save(dense))
+                (folder / name).write_bytes(content := save(dense))
+                digests[name] = hashlib.sha256(content).hexdigest()
+        (folder / STATE_FILE).write_text(json.dumps({**curve[-1], "sha256": digests}))
 
 
 def copy_run(policy: RunPolicy, out: str | os.PathLike[str] | None) -> Run:
@@ -118,7 +127,9 @@ def copy_run(policy: RunPolicy, out: str | os.PathLike[str] | None) -> Run:
         for earlier in policy.run.checkpoints:
             if int(earlier.name) < run.iterations:
                 with run.writing(f"checkpoints/{earlier.name}") as folder:
-                    shutil.copytree(earlier, folder, ignore=shutil.ignore_patterns(TRAINER_FILE))
+                    folder.mkdir()
+                    for name in POLICY_FILE, STATE_FILE:
+                        shutil.copyfile(policy.run.file(earlier / name), folder / name)
         if (scores := policy.run.result("evaluation")) and _holds(policy.run, policy):
             run.write("results/evaluation.json", scores)
     return run
@@ -126,7 +137,7 @@ def copy_run(policy: RunPolicy, out: str | os.PathLike[str] | None) -> Run:
 
 def check_holds(run: Run, policy: RunPolicy) -> None:
     if run.bundled or not _holds(run, policy):
-        raise InputError(f"{run.path} holds another policy. Choose another --out.")
+        raise InputError(f"{run} holds another policy. Choose another --out.")
 
 
 def _holds(run: Run, policy: RunPolicy) -> bool:
@@ -135,9 +146,17 @@ def _holds(run: Run, policy: RunPolicy) -> bool:
     return saved.config == policy.config and all(a.equal(b.cpu()) for a, b in pairs)
 
 
-def check_machine(config: Shared) -> None:
-    """That this machine can run the task on the device. Procgen is fetched here if it must be."""
-    if config.device == "cuda" and not torch.cuda.is_available():
+def device_here(config: Shared) -> str:
+    """A cluster's head may have no GPU, though its workers do."""
+    return config.device if config.device == "cpu" or torch.cuda.is_available() else "cpu"
+
+
+def check_machine(config: Shared, *, delegates: bool = False) -> None:
+    """That this machine can run the task and, unless it `delegates` to a cluster, on the device.
+
+    Procgen is fetched here if it must be.
+    """
+    if config.device == "cuda" and not (delegates or torch.cuda.is_available()):
         raise InputError("device=cuda, but torch finds no GPU here. Use device=cpu.")
     if config.game:
         library()

@@ -52,14 +52,15 @@ def write_report(run: Run) -> None:
         }
 
     figures = {"learning_curve": training.learning_curve(run.curve)} | drawn(_FIGURES)
-    for name in _FIGURES.keys() - figures:
-        (run.path / f"figures/{name}.png").unlink(missing_ok=True)
     turnable, shown = drawn(_SCENES), cycles.examples(arrays.get("cycles", {}))
     film = games.animation(shown[0]) if shown and "frames" in shown[0] else b""
-    (run.path / _ANIMATION).unlink(missing_ok=True)
+    for name in _FIGURES.keys() - figures:
+        run.remove(f"figures/{name}.png")
     if film:
         with run.writing(_ANIMATION) as path:
             path.write_bytes(film)
+    else:
+        run.remove(_ANIMATION)
 
     write_page(
         run,

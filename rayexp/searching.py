@@ -12,6 +12,7 @@ from rayexp.nesting import NestedMirror, Part
 from rayexp.progress import progress
 from rayexp.runs import Run
 from rayexp.tuning.staged import Journal, Ranking, Scored, Search, Stage
+from rayexp.workers import Request
 
 log = logging.getLogger(__name__)
 _RESULTS = TypeAdapter(list[Scored])
@@ -25,13 +26,11 @@ def search_into(
         search = Search(stages, _RunJournal(run, mirror, tracked, bars))
         if workers == 0 or search.finished:
             return search.run_here()
-        import ray
-
-        from rayexp.cluster import connected
+        from rayexp.cluster import placed
         from rayexp.tuning.on_tune import run_on_tune
 
-        with connected(workers or 1):
-            return run_on_tune(search, workers or int(ray.cluster_resources()["CPU"]))
+        with placed(Request(workers)) as granted:
+            return run_on_tune(search, granted.count)
 
 
 def stage_summary(ranking: Ranking) -> dict[str, Any]:
@@ -54,10 +53,11 @@ class _RunJournal(Journal):
 
     def recall(self, stage: str) -> list[Scored]:
         found = []
-        for path in sorted(self._run.path.glob(f"results/batches/{stage}/*.json")):
+        for name in self._run.glob(f"results/batches/{stage}/*.json"):
             try:
-                found += _RESULTS.validate_json(path.read_bytes())
+                found += _RESULTS.validate_json(self._run.file(name).read_bytes())
             except ValidationError:
+                path = self._run.locate(name)
                 raise InputError(f"{path} is damaged. Delete it to repeat its work.") from None
         return found
 
@@ -87,7 +87,7 @@ class _RunJournal(Journal):
         ]
         whole = self._mirror.whole
         whole.parts = [*whole.parts, Part(stage, {}, summary, parts)]
-        self._mirror.sync()
+        self._mirror.sync(wait=False)
 
 
 def _values(entry: Scored) -> dict[str, Any]:

@@ -10,6 +10,7 @@ Positive = Annotated[float, Field(gt=0, le=10**6)]
 Weight = Annotated[float, Field(ge=0, le=1000)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
+GpuShare = Annotated[float, Field(ge=0.01, le=1)]
 Workers = Annotated[int, Field(ge=0, le=4096)]
 
 

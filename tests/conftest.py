@@ -11,7 +11,7 @@ settings.load_profile("seeded")
 def own_folder(tmp_path, monkeypatch):
     """Keep each test's runs and MLflow store apart from the user's."""
     monkeypatch.chdir(tmp_path)
-    for name in "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "RAY_ADDRESS":
+    for name in "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "RAY_ADDRESS", "RAYEXP_RUNS":
         monkeypatch.delenv(name, raising=False)
 
 

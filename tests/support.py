@@ -1,9 +1,12 @@
 """Small training settings, and comparisons that several test files share."""
 
+from pathlib import Path
+
 import torch
 
 from rayexp.tracking import tracking_uri
 
+EXAMPLES = Path(__file__).parents[1] / "examples"
 SMALL_MAZE = {"env.size": 5, "env.timeout": 30, "model.hidden_size": 16}
 SMALL = {
     "es": SMALL_MAZE | {"es.population": 16, "es.trials": 3, "es.trial_steps": 40},

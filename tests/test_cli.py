@@ -1,21 +1,26 @@
 import json
 import os
 import re
-import shutil
 import signal
-import socket
 import subprocess
 import sys
-import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
-import psutil
 import pytest
 
 import rayexp
 from rayexp.runs import Run
+from tests.processes import (
+    RAYEXP,
+    alive,
+    background,
+    command,
+    free_port,
+    needs_namespaces,
+    wait_for,
+)
 from tests.support import (
     SMALL,
     SMALL_ANALYSES,
@@ -24,37 +29,6 @@ from tests.support import (
     arguments,
     same_weights,
 )
-
-RAYEXP = sys.executable, "-m", "rayexp"
-
-
-def command(*words):
-    return subprocess.run([*RAYEXP, *words], capture_output=True, text=True, timeout=300)
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-@contextmanager
-def background(*words):
-    with Path("log").open("w") as log:
-        process = psutil.Popen([*RAYEXP, *words], stderr=log, start_new_session=True)
-    try:
-        yield process
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
 
 
 def test_help_loads_nothing_heavy():
@@ -76,6 +50,8 @@ def test_help_loads_nothing_heavy():
         ("train ring", "rayexp can train ring"),
         ("can train k_inhib=3", "Did you mean physics.k_inhib?"),
         ("ui", "has no runs"),
+        ("sweep maze-es-gru es.sigma=loguniform(0,1)", "es.sigma=loguniform(0, 1)"),
+        ("submit -- trian maze-es-gru", "Did you mean train?"),
     ],
 )
 def test_bad_input_exits_2_with_one_line(words, message):
@@ -120,8 +96,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_exactly(ray_cluster, method
 
 def test_the_ui_serves_this_folders_runs_on_loopback():
     rayexp.train("maze-es-gru", SMALL["es"] | {"workers": 0, "stop.iterations": 1})
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     address = (
         f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get-by-name?experiment_name=rayexp"
     )
@@ -136,12 +111,7 @@ def test_the_ui_serves_this_folders_runs_on_loopback():
         assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
 
 
-def can_isolate():
-    tools = all(map(shutil.which, ("strace", "ip", "unshare")))
-    return tools and not subprocess.run(["unshare", "-rn", "true"], capture_output=True).returncode
-
-
-@pytest.mark.skipif(not can_isolate(), reason="needs strace, iproute2 and network namespaces")
+@needs_namespaces
 @pytest.mark.parametrize("job", ["es", "ppo", "probe", "megatune"])
 def test_the_defaults_contact_nobody(job):
     home = Path("home").resolve()

@@ -1,19 +1,19 @@
 """The commands of `rayexp can`. Each checks its input before it writes anything or starts Ray."""
 
 import hashlib
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rayexp.can.config import PAPER, CanConfig, can_config, check_search, check_train, refuse_unused
 from rayexp.errors import InputError
 from rayexp.loading import CAN_PRESETS, presets, read_yaml, resolve
 from rayexp.nesting import NestedMirror
-from rayexp.runs import Run
-from rayexp.starting import Command, Location, Overrides
-from rayexp.workers import check_workers
+from rayexp.runs import Location, Run
+from rayexp.starting import Command, Overrides, admitted
+from rayexp.workers import Request
 
 if TYPE_CHECKING:
     from rayexp.can.megatuning import Megatuned
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from rayexp.can.training import Trained
     from rayexp.custom_models.attractor.network import Network
 
-log = logging.getLogger(__name__)
-
-_TRAIN = Command("can train", CanConfig, can_config, presets(CAN_PRESETS), ("workers",))
+_TRAIN = Command(
+    "can train", partial(resolve, CanConfig), can_config, presets(CAN_PRESETS), ("workers",)
+)
 _MEGATUNE = replace(_TRAIN, kind="can megatune")
 
 
@@ -45,7 +45,7 @@ def train(
 
     run = run or _TRAIN.create(source, overrides, out, config, **notes)
     with _writing(_TRAIN, run, config) as mirror:
-        return train_into(run, mirror, config.plain, snapshot)
+        return train_into(run, mirror.whole, config.plain, snapshot)
 
 
 def megatune(
@@ -58,13 +58,13 @@ def megatune(
     """Search for the network's settings on Ray Tune, then probe and verify the winner."""
     config, run = _MEGATUNE.plan(source, overrides, out, resume)
     check_search(config, overrides)
-    check_workers(config.workers or 0)
     snapshot, notes = _snapshot(config, run)
-    from rayexp.can.megatuning import megatune_into
+    with admitted(Request(config.workers)):
+        from rayexp.can.megatuning import megatune_into
 
-    run = run or _MEGATUNE.create(source, overrides, out, config, **notes)
-    with _writing(_MEGATUNE, run, config) as mirror:
-        return megatune_into(run, mirror, config, snapshot)
+        run = run or _MEGATUNE.create(source, overrides, out, config, **notes)
+        with _writing(_MEGATUNE, run, config) as mirror:
+            return megatune_into(run, mirror, config, snapshot)
 
 
 def table(
@@ -100,11 +100,11 @@ def load_network(source: Location) -> "Network":
     from rayexp.custom_models.attractor.network import Network
 
     (run := Run.open(source)).check_kind(_TRAIN.kind)
-    config = resolve(CanConfig, read_yaml(run.path / "config.yaml"))
+    config = resolve(CanConfig, read_yaml(run.file("config.yaml")))
     try:
-        return Network.of(config.network, load_file(run.path / NETWORK_FILE))
+        return Network.of(config.network, load_file(run.file(NETWORK_FILE)))
     except (OSError, SafetensorError) as error:
-        raise InputError(f"Can't read {run.path / NETWORK_FILE}: {error}") from None
+        raise InputError(f"Can't read {run.locate(NETWORK_FILE)}: {error}") from None
 
 
 def _snapshot(config: CanConfig, run: Run | None) -> tuple["Network | None", dict[str, Any]]:
@@ -114,19 +114,16 @@ def _snapshot(config: CanConfig, run: Run | None) -> tuple["Network | None", dic
 
     network, digest = read_snapshot(config), hashlib.sha256(path.read_bytes()).hexdigest()
     if run and run.read("run.json").get("snapshot_sha256") != digest:
-        raise InputError(f"{path} has changed since {run.path} began. Restore it, or start anew.")
+        raise InputError(f"{path} has changed since {run} began. Restore it, or start anew.")
     return network, {"snapshot_sha256": digest}
 
 
 @contextmanager
 def _writing(command: Command[CanConfig], run: Run, config: CanConfig) -> Iterator[NestedMirror]:
-    tags = {"task": "counting", "method": command.kind, "core": "spiking"}
-    mirror = NestedMirror(run, config, tags)
-    with run.locked(), mirror.running():
-        log.info("Run folder: %s", run.path)
-        try:
-            mirror.sync()
-            yield mirror
-        except KeyboardInterrupt:
-            log.warning("Stopped. To go on: %s", command.resuming(run))
-            raise
+    mirror = NestedMirror(run, config, network_tags(command.kind))
+    with command.writing(run, mirror, config):
+        yield mirror
+
+
+def network_tags(kind: str) -> dict[str, str]:
+    return {"task": "counting", "method": kind, "core": "spiking"}

@@ -44,7 +44,7 @@ class Probed:
 class Megatuned(Saved):
     """`winner` is the settings that the search changed. `train` accepts `best_file`."""
 
-    best_file: Path
+    best_file: Path | str
     winner: Candidate
     score: float | None
     stages: dict[str, dict[str, Any]]
@@ -78,15 +78,16 @@ def megatune_into(
     verified = {curriculum: finished[curriculum].assessment for curriculum in CURRICULA}
     save_snapshot(run, finished["countingOn"].snapshot, winner)
     result = Megatuned(
-        run.path,
-        run.path / name,
+        run.locate(),
+        run.locate(name),
         changes,
         best.score,
         {name: stage_summary(ranking) for name, ranking in rankings.items()},
         [_probed(changes, entry.score, rankings["probe"]) for _, changes, entry in leaders],
         verified,
     )
-    saved = {key: value for key, value in asdict(result).items() if not isinstance(value, Path)}
+    saved = asdict(result)
+    del saved["run_dir"], saved["best_file"]
     run.write("results/megatune.json", saved)
     searched = {name: rankings[name] for name in rankings if len(rankings[name].scored) > 1}
     write_report(

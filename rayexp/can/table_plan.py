@@ -7,8 +7,8 @@ from typing import Any
 from rayexp.can.config import PAPER, PAPER_PRESETS, CanConfig, can_config
 from rayexp.errors import InputError
 from rayexp.loading import flatten
-from rayexp.runs import Run
-from rayexp.starting import Command, Location, Overrides
+from rayexp.runs import Location, Run
+from rayexp.starting import Command, Overrides
 
 
 def plan_table(
@@ -33,7 +33,7 @@ def plan_table(
     if changes is None:
         return config, run, [config], {}
     if run and whole and typed != changes:
-        raise InputError(f"{run.path} began with other settings. Run: {command.resuming(run)}")
+        raise InputError(f"{run} began with other settings. Run: {command.resuming(run)}")
     if config.phase_a.snapshot:
         raise InputError("phase_a.snapshot is of one topology. Name its preset before it.")
     cases = [can_config(name, changes) for name in PAPER_PRESETS]

@@ -84,7 +84,7 @@ def table_into(
         shown = place in drawn and seed == seeds[0]
         return files[job], done.assessment, done.arrays() if shown else None
 
-    left = [job for job, name in files.items() if not (run.path / f"{name}.json").exists()]
+    left = [job for job, name in files.items() if not run.has(f"{name}.json")]
     with progress("table", "runs") as show:
         finished = side_by_side(work, left, config.workers)
         for done, (name, assessment, arrays) in enumerate(finished, len(files) - len(left) + 1):
@@ -106,10 +106,7 @@ def table_into(
     run.write_table("results/runs.csv", flat)
     write_report(
         run,
-        {
-            drawn[place]: dict(np.load(f"{run.path / files[place, seeds[0]]}.npz"))
-            for place in drawn
-        },
+        {drawn[place]: dict(np.load(run.file(f"{files[place, seeds[0]]}.npz"))) for place in drawn},
         settings=config,
         cells=rows,
         standard=[label for place, label in drawn.items() if place < len(cells) // 2],
@@ -118,7 +115,7 @@ def table_into(
         Part(f"{_label(cell)}, {row.curriculum}", params, vars(row))
         for cell, row, params in zip(cells, rows, named, strict=True)
     ]
-    return Table(run.path, rows)
+    return Table(run.locate(), rows)
 
 
 def _label(cell: AttractorSettings) -> str:

@@ -13,7 +13,7 @@ from rayexp.can.report import write_report
 from rayexp.can.snapshots import write_snapshot
 from rayexp.custom_models.attractor.network import Network
 from rayexp.custom_models.attractor.settings import AttractorSettings
-from rayexp.nesting import NestedMirror
+from rayexp.nesting import Part
 from rayexp.runs import Run
 
 NETWORK_FILE = "results/network.safetensors"
@@ -21,16 +21,16 @@ NETWORK_FILE = "results/network.safetensors"
 
 @dataclass(frozen=True)
 class Saved:
-    """A result that can be used as the path of its run folder."""
+    """A result that can be used as the path of its run folder, which is text if it is a URI."""
 
-    run_dir: Path
+    run_dir: Path | str
 
     def __fspath__(self) -> str:
         return str(self.run_dir)
 
     @property
-    def report(self) -> Path:
-        return self.run_dir / "report.html"
+    def report(self) -> Path | str:
+        return Run.at(self.run_dir).locate("report.html")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Trained(Assessment, Saved):
 
 
 def train_into(
-    run: Run, mirror: NestedMirror, settings: AttractorSettings, snapshot: Network | None
+    run: Run, shown: Part, settings: AttractorSettings, snapshot: Network | None
 ) -> Trained:
     done = experiment(settings, snapshot)
     arrays = done.arrays()
@@ -52,12 +52,12 @@ def train_into(
     label = settings.network.topology
     write_report(run, {label: arrays}, settings=settings, assessments={label: done.assessment})
 
-    mirror.whole.values = tracked(done.assessment)
-    mirror.whole.curves = {
+    shown.values = tracked(done.assessment)
+    shown.curves = {
         f"training_accuracy.phase_{name}": list(zip(*running_mean(phase.scores), strict=True))
         for name, phase in done.phases.items()
     }
-    return Trained(run.path, **vars(done.assessment))
+    return Trained(run.locate(), **vars(done.assessment))
 
 
 def save_snapshot(run: Run, snapshot: Network, settings: AttractorSettings) -> None:

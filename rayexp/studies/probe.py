@@ -130,10 +130,10 @@ def _probe_tile(subject: Subject, tiles: list[Tile], number: int) -> pa.Table:
     for network, policy in zip(NETWORKS, (subject.trained(), subject.untrained()), strict=True):
         near = torch.from_numpy(orbit.state) if network == "trained" else None
         driver = Driver(policy, [orbit.drive], near)
-        found = probe(driver, states.to(config.device), **subject.closing)
+        found = probe(driver, states.to(subject.device), **subject.closing)
         agrees: list[bool | None] = [None] * count
         if network == "trained" and (not number or tiles[number - 1].orbit is not orbit):
-            steps, some = config.orbits.audit_steps, states[:_AUDITED].to(config.device)
+            steps, some = config.orbits.audit_steps, states[:_AUDITED].to(subject.device)
             agrees[:_AUDITED] = audit(driver, some, found, steps, **subject.closing)
         described: list[dict[str, Any] | None] = [None] * count
         for k, end in enumerate(zip(*(part.tolist() for part in found.orbits), strict=True)):

@@ -1,6 +1,7 @@
 """Saves what the studies found into a run folder, and reads it back."""
 
 import csv
+from contextlib import ExitStack
 from dataclasses import asdict, fields
 from typing import Any, TypeVar
 from zipfile import BadZipFile
@@ -10,7 +11,7 @@ from pydantic import TypeAdapter
 
 from rayexp.config import EvaluateConfig
 from rayexp.errors import InputError
-from rayexp.runs import Run
+from rayexp.runs import Run, as_json, write_csv
 from rayexp.studies.cycles import CycleStudy
 from rayexp.studies.evaluation import Evaluation, Returns
 from rayexp.studies.subject import Arrays, Study, Subject
@@ -45,18 +46,21 @@ def summary(result: Evaluation | Returns | Study) -> dict[str, Any]:
 
 
 def save_evaluation(run: Run, config: EvaluateConfig, scores: Evaluation | Returns) -> None:
-    _save_summary(run, "evaluation", config.in_effect(exclude={"workers"}), scores)
+    settings = config.in_effect(exclude={"workers", "gpus_per_worker"})
+    run.write("results/evaluation.json", _record(run, settings, scores))
 
 
 def save_study(run: Run, name: str, settings: dict[str, Any], study: Study) -> None:
-    # The summary goes last, and vouches for the other files.
-    (run.path / f"results/{name}.json").unlink(missing_ok=True)
-    if isinstance(study, CycleStudy):
-        rows = [{"level": level, **asdict(cycle)} for level, cycle in study.by_level.items()]
-        run.write_table("results/cycles.csv", rows)
-    with run.writing(_arrays_file(name)) as path:
+    """The summary vouches for the other files, so it gives way only once all are ready."""
+    with ExitStack() as files:
+        path = files.enter_context(run.writing(f"results/{name}.json"))
+        path.write_text(as_json(_record(run, settings, study)))
+        if isinstance(study, CycleStudy):
+            rows = [{"level": level, **asdict(cycle)} for level, cycle in study.by_level.items()]
+            write_csv(files.enter_context(run.writing("results/cycles.csv")), rows)
+        path = files.enter_context(run.writing(_arrays_file(name)))
         np.savez_compressed(path, allow_pickle=False, **study.arrays)
-    _save_summary(run, name, settings, study)
+        run.remove(f"results/{name}.json")
 
 
 def load_study(run: Run, name: str, settings: dict[str, Any], kind: type[Kind]) -> Kind | None:
@@ -66,16 +70,16 @@ def load_study(run: Run, name: str, settings: dict[str, Any], kind: type[Kind]) 
         return None
     values = saved["result"] | {"arrays": load_arrays(run, name)}
     if kind is CycleStudy:
-        with (run.path / "results/cycles.csv").open(newline="") as file:
+        with run.file("results/cycles.csv").open(newline="") as file:
             rows = [{key: cell or None for key, cell in r.items()} for r in csv.DictReader(file)]
         values["by_level"] = {row.pop("level"): row for row in rows}
     return TypeAdapter(kind).validate_python(values)
 
 
 def load_arrays(run: Run, name: str) -> Arrays:
-    file = run.path / _arrays_file(name)
+    file = run.locate(_arrays_file(name))
     try:
-        with np.load(file) as arrays:
+        with np.load(run.file(_arrays_file(name))) as arrays:
             return dict(arrays)
     except (OSError, ValueError, EOFError, BadZipFile) as error:
         raise InputError(f"Can't read {file}: {error}. Analyse with --only {name}.") from None
@@ -85,8 +89,7 @@ def _arrays_file(name: str) -> str:
     return f"results/{'cycle_examples' if name == 'cycles' else name}.npz"
 
 
-def _save_summary(
-    run: Run, name: str, settings: dict[str, Any], result: Evaluation | Returns | Study
-) -> None:
-    saved = {"iteration": run.iterations, "settings": settings, "result": summary(result)}
-    run.write(f"results/{name}.json", saved)
+def _record(
+    run: Run, settings: dict[str, Any], result: Evaluation | Returns | Study
+) -> dict[str, Any]:
+    return {"iteration": run.iterations, "settings": settings, "result": summary(result)}

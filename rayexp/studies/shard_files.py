@@ -3,7 +3,6 @@
 A tile's result depends on its number alone. A shard is a range of tiles, and is one file.
 """
 
-import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -39,13 +38,12 @@ class ShardFiles:
         self, name: str, settings: dict[str, Any], tiles: int, work: Callable[[int], pa.Table]
     ) -> list[Path]:
         """Make sure of the first `tiles` tiles, and return all the job's files in order."""
-        folder, record = self._run.path / "results" / name, f"results/{name}/{_SETTINGS}"
+        folder, record = f"results/{name}", f"results/{name}/{_SETTINGS}"
         settings = {"iteration": self._run.iterations, "settings": settings}
-        same = (folder / _SETTINGS).exists() and self._run.read(record) == settings
+        same = self._run.has(record) and self._run.read(record) == settings
         if not (same and (self._resume or name in self._opened)):
-            (folder / _SETTINGS).unlink(missing_ok=True)
-            if folder.exists():
-                shutil.rmtree(folder)
+            self._run.remove(record)
+            self._run.remove(folder)
             self._run.write(record, settings)
         self._opened.add(name)
 
@@ -64,8 +62,9 @@ class ShardFiles:
                     show((k + 1) / len(shards), k + 1, "")
         return self._files(folder)
 
-    def _files(self, folder: Path) -> list[Path]:
-        return sorted(folder.glob(f"{'[0-9]' * 7}-{'[0-9]' * 7}.parquet"))
+    def _files(self, folder: str) -> list[Path]:
+        names = self._run.glob(f"{folder}/{'[0-9]' * 7}-{'[0-9]' * 7}.parquet")
+        return [self._run.file(name) for name in names]
 
 
 def tiles_of(file: Path) -> range:

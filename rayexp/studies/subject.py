@@ -19,7 +19,7 @@ from rayexp.custom_models.vision import FrameEncoder, Sight
 from rayexp.envs.encoded_procgen import EncodedProcgen
 from rayexp.envs.game_tree import GameTree
 from rayexp.envs.procgen import Procgen
-from rayexp.policies import RunPolicy, make_env, untrained_policy
+from rayexp.policies import RunPolicy, device_here, make_env, untrained_policy
 from rayexp.progress import progress
 from rayexp.studies.tiles import each_tile
 
@@ -53,11 +53,15 @@ class Subject:
         # Drawn here, once: its weights come from torch's global generator, which threads share.
         self._control = untrained_policy(self.policy.config, self.config.untrained_scale)
 
+    @property
+    def device(self) -> str:
+        return device_here(self.config)
+
     def trained(self) -> RunPolicy:
-        return self.policy.on_features().to(self.config.device)
+        return self.policy.on_features().to(self.device)
 
     def untrained(self) -> RunPolicy:
-        return self._control.on_features().to(self.config.device)
+        return self._control.on_features().to(self.device)
 
     def starter(self, agent: Agent, *, strict: bool = False) -> Start:
         """A function that begins fresh trials of `agent` on the levels given.
@@ -69,7 +73,7 @@ class Subject:
             env: Trials = make_env(self.config.env)
             if isinstance(env, Procgen) and isinstance(self.policy.encoder, FrameEncoder):
                 if agent not in _TREES:
-                    sight = Sight(deepcopy(self.policy.encoder).to(self.config.device))
+                    sight = Sight(deepcopy(self.policy.encoder).to(self.device))
                     _TREES[agent] = GameTree(env.game, env.mode, sight)
                 env = EncodedProcgen(env, _TREES[agent], self.config.orbits.unsolved and not strict)
             return Loop(agent, env, levels, forget_failures=self.policy.forgets_failures)

@@ -12,7 +12,7 @@ from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.kernels.threads import one_torch_thread
 from rayexp.custom_models.loop import Integers
 from rayexp.envs.levels import pick_levels
-from rayexp.policies import RunPolicy
+from rayexp.policies import RunPolicy, device_here
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -33,7 +33,7 @@ def each_tile(
     levels = pick_levels(config.split, count or config.levels, config.seed)
     size = min(max(2**16 // policy.core.state_size, 16), 256, max(len(levels) // 2, 32))
     size = min(size, TILE_GAMES) if config.game else size
-    placed = deepcopy(policy).to(config.device)
+    placed = deepcopy(policy).to(device_here(config))
     tiles = [levels[first : first + size] for first in range(0, len(levels), size)]
     return on_threads(lambda tile: play(Agent(placed), tile), tiles, config.workers)
 

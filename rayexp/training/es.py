@@ -6,10 +6,12 @@ builds for itself. Nothing here knows about environments or workers.
 
 import numpy as np
 import torch
+from numba import njit
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 from torch import Tensor
 
+Floats = NDArray[np.float32]
 Seeds = NDArray[np.int64]
 Fitness = NDArray[np.float64]  # [pairs, 2]: with the noise added, then subtracted
 
@@ -22,6 +24,7 @@ class Noise:
     def __init__(self, size: int, run_seed: int) -> None:
         table = np.random.default_rng([run_seed, 0]).standard_normal(_OFFSETS + size, np.float32)
         self._vectors, self._run_seed = torch.from_numpy(table).unfold(0, size, 1), run_seed
+        self._table = table
 
     def seeds(self, generation: int, pairs: int) -> Seeds:
         return np.random.default_rng([self._run_seed, 1, generation]).choice(_OFFSETS, pairs, False)
@@ -38,9 +41,17 @@ class Noise:
         """The estimated gradient of ranked fitness, summed in an order that never varies."""
         ranks = centered_ranks(advantages(fitness).ravel()).reshape(-1, 2)
         total = torch.zeros(self._vectors.shape[1])
-        for seed, (added, subtracted) in zip(seeds, ranks, strict=True):
-            total.add_(self._vectors[seed], alpha=added - subtracted)
+        weights = (ranks[:, 0] - ranks[:, 1]).astype(np.float32)
+        _add_weighted(total.numpy(), self._table, seeds.astype(np.int64), weights)
         return total / (fitness.size * sigma)
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _add_weighted(total: Floats, table: Floats, seeds: Seeds, weights: Floats) -> None:
+    for pair, seed in enumerate(seeds):
+        vector, weight = table[seed : seed + len(total)], weights[pair]
+        for k in range(len(total)):
+            total[k] += weight * vector[k]
 
 
 def advantages(fitness: Fitness) -> Fitness:

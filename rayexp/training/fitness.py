@@ -76,6 +76,13 @@ class Scorer:
             steps += int(env.tally.steps.sum())
         return fitness, steps
 
+    def score_packed(
+        self, mean: bytes, sigma: float, generation: int, first: int, seeds: bytes
+    ) -> tuple[bytes, int]:
+        center, pairs = np.frombuffer(mean, np.float32), np.frombuffer(seeds, np.int64)
+        fitness, steps = self.score(center, sigma, generation, first, pairs)
+        return fitness.tobytes(), steps
+
     def play(
         self, members: torch.Tensor, levels: NDArray[np.int64], generation: int = 0
     ) -> Maze | Procgen:

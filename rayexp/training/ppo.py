@@ -2,21 +2,27 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
 
 import numpy as np
+import torch
 from ray.rllib.algorithms.ppo import PPO, PPOConfig
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.schedules.scheduler import Scheduler
 from torch import Tensor
 from torch.optim import Optimizer
 
+from rayexp.capacity import Grant
 from rayexp.cluster import connected
 from rayexp.custom_models.kernels.threads import one_torch_thread
 from rayexp.custom_models.rllib_module import PolicyModule
 from rayexp.policies import RunPolicy
-from rayexp.training.ppo_data import RolloutsToBatch, TrialRunner
+from rayexp.pool import Pool
+from rayexp.training.ppo_data import Average, RolloutsToBatch, Sampler, alone
+from rayexp.training.rollouts import TrialRunner
 from rayexp.training.trainer import adam_state, restore_adam
 
 logging.getLogger("ray.rllib.algorithms.algorithm_config").addFilter(
@@ -31,35 +37,49 @@ class _PPO(PPO):
         """RLlib would leave an empty folder in `~/ray_results` for every run."""
 
 
-def rllib_config(policy: RunPolicy, iteration: int) -> PPOConfig:
+class _Learner(PPOTorchLearner):
+    average: Average = staticmethod(alone)
+
+    def compute_gradients(self, *arguments: Any, **keywords: Any) -> dict[Any, Tensor]:
+        gradients = super().compute_gradients(*arguments, **keywords)
+        if self.average is not alone:
+            own = list(gradients.values())
+            mean = self.average(torch.cat([gradient.flatten() for gradient in own]))
+            for gradient, part in zip(own, mean.split([g.numel() for g in own]), strict=True):
+                gradient.copy_(part.view_as(gradient))
+        return gradients
+
+
+def rllib_config(policy: RunPolicy, connector: RolloutsToBatch) -> PPOConfig:
+    """That of one learner."""
     config, ppo = policy.config, policy.config.ppo
-    minibatch, sequences = ppo.batch_steps // ppo.minibatches, ppo.batch_steps // ppo.length
+    batch = ppo.batch_steps // ppo.learners
+    minibatch, sequences = batch // ppo.minibatches, batch // ppo.length
     # RLlib turns steps into sequences by this expression, which can round down to one too few.
-    minibatch += int(sequences * (minibatch / ppo.batch_steps)) * ppo.length < minibatch
+    minibatch += int(sequences * (minibatch / batch)) * ppo.length < minibatch
     return (
         PPOConfig()
-        .environment(env_config={"config": config, "iteration": iteration})
+        .environment(env_config={"config": config})
         .rl_module(
             rl_module_spec=RLModuleSpec(
                 PolicyModule, model_config={"policy": policy, "max_seq_len": ppo.length}
             )
         )
         .env_runners(
-            env_runner_cls=TrialRunner,
-            num_env_runners=config.workers or 0,
+            env_runner_cls=Sampler,
+            num_env_runners=0,
             sample_timeout_s=None,
             add_default_connectors_to_env_to_module_pipeline=False,
             add_default_connectors_to_module_to_env_pipeline=False,
         )
-        # A batch with a runner's trials missing would be wrong, so a lost runner ends the run.
-        .fault_tolerance(restart_failed_env_runners=False)
         .learners(
-            learner_connector=lambda *_: RolloutsToBatch(),
+            learner_class=_Learner,
+            learner_connector=lambda *_: connector,
             add_default_connectors_to_learner_pipeline=False,
             num_gpus_per_learner=int(config.device == "cuda"),
         )
         .training(
-            train_batch_size_per_learner=ppo.batch_steps,
+            train_batch_size_per_learner=batch,
             minibatch_size=minibatch,
             num_epochs=ppo.epochs,
             clip_param=ppo.clip,
@@ -76,13 +96,29 @@ def rllib_config(policy: RunPolicy, iteration: int) -> PPOConfig:
 
 
 class PPOTrainer:
-    def __init__(self, policy: RunPolicy, iteration: int, state: Mapping[str, Tensor]) -> None:
-        self.policy, self._iteration = policy, iteration
+    """Learner number `rank`, in this process, with its share of the trials and of the workers."""
+
+    def __init__(
+        self,
+        policy: RunPolicy,
+        iteration: int,
+        state: Mapping[str, Tensor],
+        rank: int = 0,
+        average: Average = alone,
+    ) -> None:
+        self.policy, self._iteration, config = policy, iteration, policy.config
+        learners, trials = config.ppo.learners, config.ppo.trials // config.ppo.learners
         with ExitStack() as stack:
-            stack.enter_context(connected(policy.config.workers or 0))
-            self._algorithm = _PPO(rllib_config(policy, iteration))
+            stack.enter_context(connected(config.workers or 0))
+            pool, connector = None, RolloutsToBatch()
+            if workers := len(range(rank, config.workers or 0, learners)):
+                pool = stack.enter_context(closing(Pool(Grant(workers), TrialRunner, config)))
+            self._algorithm = _PPO(rllib_config(policy, connector))
             stack.callback(self._algorithm.stop)
+            self._sampler = self._algorithm.env_runner
+            self._sampler.pool, self._sampler.rows = pool, range(rank * trials, (rank + 1) * trials)
             self._learner = self._algorithm.learner_group._learner
+            self._learner.average = connector.average = average
             self._learning = self._learner.module[DEFAULT_MODULE_ID].policy
             if policy.config.model.symmetric:
                 policy.tying().share_gradients(self._learning)
@@ -101,6 +137,7 @@ class PPOTrainer:
         )
         self._learner.get_optimizer().param_groups[0]["lr"] = rate
         self._learner.entropy_coeff_schedulers_per_module[DEFAULT_MODULE_ID] = Scheduler(entropy)
+        self._sampler.iteration = self._iteration
         with _shuffling(config.seed, self._iteration), one_torch_thread():
             results = self._algorithm.train()["learners"][DEFAULT_MODULE_ID]
         if not all(weight.isfinite().all() for weight in self._learning.parameters()):

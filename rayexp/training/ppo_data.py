@@ -1,9 +1,11 @@
 """Stands in for RLlib's sampling and batching, which handle one step of one episode at a time."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+import ray
 import torch
 from gymnasium.spaces import Box, Discrete
 from ray.rllib.connectors.connector_v2 import ConnectorV2
@@ -11,20 +13,30 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from rayexp.config import TrainConfig
-from rayexp.custom_models.kernels.threads import THREADS, parallel_map
+from rayexp.custom_models.kernels import threads
 from rayexp.custom_models.rllib_module import Categorical
 from rayexp.policies import make_env
+from rayexp.pool import Pool
 from rayexp.training.rollouts import Rollout, collect
 
 _THREAD_TRIALS, _THREAD_GAMES = 64, 8  # with fewer, threads spend their time waiting for the GIL
 
+Average = Callable[[torch.Tensor], torch.Tensor]  # over the learners
 
-class TrialRunner(SingleAgentEnvRunner):
-    """Plays its share of each iteration's trials. `env_config` has the first `iteration`."""
+
+def alone(values: torch.Tensor) -> torch.Tensor:
+    return values
+
+
+class Sampler(SingleAgentEnvRunner):
+    """RLlib's env runner. It plays a learner's `rows` of each batch, on threads or on a `pool`."""
+
+    iteration: int
+    rows: range
+    pool: Pool | None = None
 
     def make_env(self) -> None:
-        self._iteration = self.config.env_config["iteration"]
+        """Each rollout makes its own."""
 
     def get_spaces(self) -> dict[str, tuple[Box, Discrete[np.int64]]]:
         env = make_env(self.config.env_config["config"].env)
@@ -35,22 +47,28 @@ class TrialRunner(SingleAgentEnvRunner):
         assert self.module is not None
 
     def sample(self, **_: Any) -> list[Rollout]:
-        config: TrainConfig = self.config.env_config["config"]
-        workers, index = max(self.config.num_env_runners, 1), max(self.worker_index - 1, 0)
-        first, end = (config.ppo.trials * k // workers for k in (index, index + 1))
-        # A remote runner has one CPU. The learner's own process has them all.
-        least = _THREAD_GAMES if config.game else _THREAD_TRIALS
-        threads = 1 if self.worker_index else min(THREADS, (end - first) // least or 1)
-        cuts = [first + (end - first) * k // threads for k in range(threads + 1)]
-        play = partial(collect, self.module.policy, self._iteration)
-        rollouts = parallel_map(play, cuts[:-1], cuts[1:])
-        self._iteration += 1
-        self._increase_sampled_metrics(sum(map(len, rollouts)), end - first)
+        policy, first, count = self.module.policy, self.rows.start, len(self.rows)
+        if self.pool:
+            weights = ray.put({name: w.numpy() for name, w in policy.state_dict().items()})
+            rollouts = self.pool.map(
+                "sample",
+                count,
+                lambda share: (weights, self.iteration, first + share.start, first + share.stop),
+            )
+        else:
+            least = _THREAD_GAMES if policy.config.game else _THREAD_TRIALS
+            parts = min(threads.THREADS, count // least or 1)
+            cuts = [first + count * k // parts for k in range(parts + 1)]
+            play = partial(collect, policy, self.iteration)
+            rollouts = threads.parallel_map(play, cuts[:-1], cuts[1:])
+        self._increase_sampled_metrics(sum(map(len, rollouts)), count)
         return rollouts
 
 
 class RolloutsToBatch(ConnectorV2):
     """Cuts rollouts into equal sequences, and standardises their advantages."""
+
+    average: Average = staticmethod(alone)
 
     def __call__(
         self,
@@ -89,6 +107,8 @@ class RolloutsToBatch(ConnectorV2):
             seen = {Columns.OBS: rows.to(played.device), Columns.LOSS_MASK: played}
         else:
             seen, counted = {Columns.OBS: sequences("observations")}, advantages
+        mean = self.average(own := counted.mean())
+        spread = self.average(counted.std() ** 2 + (own - mean) ** 2).sqrt()
         # This makes RLlib slice and shuffle whole sequences.
         shared_data[f"_zero_padded_for_mid={DEFAULT_MODULE_ID}"] = True
         columns = {
@@ -96,7 +116,7 @@ class RolloutsToBatch(ConnectorV2):
             Columns.ACTIONS: actions,
             Columns.ACTION_DIST_INPUTS: logits,
             Columns.ACTION_LOGP: Categorical(logits).logp(actions),
-            Columns.ADVANTAGES: (advantages - counted.mean()) / (counted.std() + 1e-8),
+            Columns.ADVANTAGES: (advantages - mean) / (spread + 1e-8),
             Columns.VALUE_TARGETS: sequences("value_targets"),
             Columns.STATE_IN: {"flat": joined("states").flatten(0, 1)},
             Columns.SEQ_LENS: np.full(len(actions), length),

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
+from rayexp.config import TrainConfig
 from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.loop import Flags, Floats, Integers, Loop, sample
 from rayexp.envs.levels import pick_levels
@@ -33,6 +35,17 @@ class Rollout:
 
     def __len__(self) -> int:
         return self.actions.size
+
+
+class TrialRunner:
+    """All that a PPO worker does. It holds nothing between calls."""
+
+    def __init__(self, config: TrainConfig) -> None:
+        self._policy = RunPolicy(config)
+
+    def sample(self, weights: dict[str, Floats], iteration: int, first: int, end: int) -> Rollout:
+        self._policy.load_state_dict({name: torch.tensor(w) for name, w in weights.items()})
+        return collect(self._policy, iteration, first, end)
 
 
 def collect(policy: RunPolicy, iteration: int, first: int, end: int) -> Rollout:

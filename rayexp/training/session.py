@@ -1,5 +1,6 @@
 """Runs a trainer into a run folder, from its last checkpoint, until a limit or an interrupt."""
 
+import math
 import signal
 import threading
 import time
@@ -13,9 +14,12 @@ from torch import Tensor
 from rayexp.config import StopSettings
 from rayexp.policies import RunPolicy, load_policy, read_tensors, save_checkpoint
 from rayexp.progress import progress
+from rayexp.report import write_report
 from rayexp.runs import TRAINER_FILE, Row, Run
-from rayexp.studies.evaluation import validate
+from rayexp.studies.evaluation import evaluate_policy, final_test, validate
+from rayexp.studies.results import save_evaluation
 from rayexp.training.trainer import Trainer
+from rayexp.workers import learner_request
 
 CHECKPOINT_SECONDS = 60  # the longest gap between checkpoints, unless one iteration takes longer
 
@@ -25,13 +29,23 @@ def make_trainer(policy: RunPolicy, iteration: int, state: Mapping[str, Tensor])
         from rayexp.training.es_actors import ESTrainer
 
         return ESTrainer(policy, iteration, state)
+    if learner_request(policy.config).count:
+        from rayexp.training.learners import RemotePPO
+
+        return RemotePPO(policy, iteration, state)
     from rayexp.training.ppo import PPOTrainer
 
     return PPOTrainer(policy, iteration, state)
 
 
-def train_run(run: Run, after_checkpoint: Callable[[], None]) -> None:
-    """On Ctrl-C or SIGTERM, finish the iteration, save it, and raise `KeyboardInterrupt`."""
+def train_run(
+    run: Run, after_checkpoint: Callable[[], None], until: float = 1, pause_after: float = math.inf
+) -> bool:
+    """Train `until` that share of the run is done, and say whether it is.
+
+    It pauses at the first checkpoint after `pause_after` seconds. On Ctrl-C or SIGTERM, it
+    finishes the iteration, saves it, and raises `KeyboardInterrupt`.
+    """
     config = run.config
     if not run.checkpoints:
         untrained = RunPolicy(config)
@@ -39,20 +53,20 @@ def train_run(run: Run, after_checkpoint: Callable[[], None]) -> None:
         save_checkpoint(run, [start | _validate(untrained)], untrained, {})
         after_checkpoint()
     policy, curve = load_policy(run), run.curve
-    state = read_tensors(run.checkpoints[-1] / TRAINER_FILE)
+    state = read_tensors(run, run.checkpoints[-1] / TRAINER_FILE)
     now = {key: curve[-1][key] for key in ("iteration", "steps", "seconds")}
-    if _share_done(config.stop, now) >= 1:
-        return
+    if _share_done(config.stop, now) >= until:
+        return True
 
     headline = "mean_return" if config.game else "final_spl"
-    began = time.monotonic() - now["seconds"]
+    began, pause = time.monotonic() - now["seconds"], now["seconds"] + pause_after
     recent: dict[str, list[float]] = defaultdict(list)
     with (
         closing(make_trainer(policy, run.iterations, state)) as trainer,
         _interrupts() as interrupted,
         progress("Training", "steps") as show,
     ):
-        while _share_done(config.stop, now) < 1:
+        while _share_done(config.stop, now) < until:
             metrics = trainer.iterate()
             iteration = int(now["iteration"]) + 1
             steps, seconds = now["steps"] + metrics.pop("steps"), time.monotonic() - began
@@ -63,7 +77,7 @@ def train_run(run: Run, after_checkpoint: Callable[[], None]) -> None:
             due = iteration % config.checkpoint_every == 0
             early = iteration < config.checkpoint_every and iteration.bit_count() == 1
             late = seconds - curve[-1]["seconds"] >= CHECKPOINT_SECONDS
-            if due or early or late or stopping or share >= 1:
+            if due or early or late or stopping or share >= until:
                 means = {name: fmean(values) for name, values in recent.items()}
                 curve.append(now | means | _validate(policy))
                 recent.clear()
@@ -72,6 +86,16 @@ def train_run(run: Run, after_checkpoint: Callable[[], None]) -> None:
             show(share, steps, f"{headline} {curve[-1][f'validation.{headline}']:.2f}")
             if stopping:
                 raise KeyboardInterrupt
+            if share < until and curve[-1]["seconds"] >= pause:
+                return False
+    return True
+
+
+def finish_run(run: Run) -> None:
+    """Score the last checkpoint on test levels, and write the report."""
+    test = final_test(run.config)
+    save_evaluation(run, test, evaluate_policy(load_policy(run), test))
+    write_report(run)
 
 
 def _share_done(stop: StopSettings, now: Row) -> float:

@@ -1,0 +1,1 @@
+"""Sends commands to a cluster through Ray's Jobs API."""

@@ -1,0 +1,109 @@
+"""Two Ray nodes, an S3 server and an MLflow server, in a network that has only loopback.
+
+Of the folders under `root`, the head can't see `laptop`, and the worker can't see `shared` either.
+"""
+
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tests.processes import wait_for
+
+HEAD, WORKER = "127.0.0.2", "127.0.0.3"  # Ray would rewrite 127.0.0.1
+DASHBOARD, MLFLOW, S3 = (f"http://127.0.0.1:{port}" for port in (8265, 5000, 9000))
+_GET = """
+import sys, urllib.request as web
+request = web.Request(sys.argv[1], method=sys.argv[2], headers={"Authorization": sys.argv[3]})
+sys.stdout.buffer.write(web.urlopen(request).read())
+"""
+
+
+class TwoNodes:
+    def __init__(self, root):
+        self.root, self.token, self.secret = root, secrets.token_hex(32), secrets.token_hex(16)
+        for name in "home/.ray", "laptop", "shared", "logs":
+            (root / name).mkdir(parents=True)
+        (root / "home/.ray/auth_token").write_text(self.token)
+        (root / "home/ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks about its cloud
+        self.env = {
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "HOME": str(root / "home"),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "disabled",
+            "RAY_GRAFANA_HOST": "DISABLED",
+            "RAY_PROMETHEUS_HOST": "disabled",
+            "RAY_worker_niceness": "0",
+            "RAY_health_check_period_ms": "1000",
+            "MLFLOW_DISABLE_TELEMETRY": "true",
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+            "AWS_ENDPOINT_URL": S3,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_ACCESS_KEY_ID": "someone",
+            "AWS_SECRET_ACCESS_KEY": self.secret,
+        }
+        self.processes = {}
+
+    def start(self):
+        script = "ip link set lo up && echo && exec sleep infinity"
+        network = psutil.Popen(
+            ["unshare", "-rn", "sh", "-c", script], stdout=subprocess.PIPE, start_new_session=True
+        )
+        self.processes["network"] = network
+        network.stdout.readline()
+        self.inside = ["nsenter", "-t", str(network.pid), "-U", "-n", "--preserve-credentials"]
+        self._serve("s3", "moto_server", "--port=9000")
+        self._serve("mlflow", "mlflow", "server", "--host=127.0.0.1", "--workers=1")
+        self._node("head", HEAD, ["laptop"], "--head", "--port=6379")
+        wait_for(lambda: self.get(f"{DASHBOARD}/api/version"))
+        ports = "--dashboard-agent-listen-port=0", "--min-worker-port=20000"
+        joining = f"--address={HEAD}:6379", "--num-gpus=1", "--max-worker-port=21000", *ports
+        self._node("worker", WORKER, ["laptop", "shared"], *joining)
+        wait_for(lambda: len(self.state("nodes")) == 2 and self.get(f"{MLFLOW}/health"))
+        self.ids = {node["node_ip"]: node["node_id"] for node in self.state("nodes")}
+        assert self.get(f"{S3}/bucket", "PUT")
+
+    def stop(self, *names):
+        for name in names or list(self.processes):
+            process = self.processes.pop(name)
+            for each in [*process.children(recursive=True), process]:
+                with suppress(psutil.NoSuchProcess):
+                    each.send_signal(signal.SIGKILL)
+            process.wait()
+
+    def run(self, *words, folder="laptop", **variables):
+        return subprocess.run(
+            [*self.inside, *words],
+            cwd=self.root / folder,
+            env=self.env | variables,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+
+    def get(self, url, method="GET"):
+        token = f"Bearer {self.token}" if url.startswith(DASHBOARD) else "none"
+        return self.run(sys.executable, "-S", "-c", _GET, url, method, token).stdout
+
+    def state(self, kind):
+        reply = self.get(f"{DASHBOARD}/api/v0/{kind}?limit=10000&detail=1")
+        return json.loads(reply)["data"]["result"]["result"] if reply else []
+
+    def _node(self, name, address, hidden, *options):
+        hide = "".join(f"mount -t tmpfs none {self.root / folder} && " for folder in hidden)
+        own = f"--node-ip-address={address}", f"--temp-dir={self.root / name}"
+        sizes = "--num-cpus=1", "--object-store-memory=200000000"
+        command = "ray", "start", "--block", *own, *sizes, *options
+        self._serve(name, "unshare", "-m", "sh", "-c", f'{hide}exec "$@"', "sh", *command)
+
+    def _serve(self, name, *words):
+        with (self.root / "logs" / name).open("w") as log:
+            self.processes[name] = psutil.Popen(
+                [*self.inside, *words], cwd=self.root / "home", env=self.env, stdout=log, stderr=log
+            )
