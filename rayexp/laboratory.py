@@ -97,9 +97,10 @@ def _spread(
         return on_threads(lambda shard: (shard, work(shard)), shards, config.workers)
     from rayexp.analysis.shards import on_ray_data
     from rayexp.cluster import placed
-    from rayexp.pool import check_gpu
+    from rayexp.pool import check_gpu, use_one_core
 
     def on_worker(shard: range) -> bytes:
+        use_one_core()
         check_gpu()
         return work(shard)
 

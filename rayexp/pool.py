@@ -48,6 +48,8 @@ class Worker:
         return self._name
 
     def start(self, kind: type, *arguments: Any) -> None:
+        if "CPU" in ray.get_runtime_context().get_assigned_resources():
+            use_one_core()
         check_gpu()
         self._object = kind(*arguments)
 

@@ -23,7 +23,7 @@ from tests.support import (
     arguments,
     same_weights,
 )
-from tests.two_nodes import DASHBOARD, HEAD, MLFLOW, S3, WORKER, TwoNodes
+from tests.two_nodes import DASHBOARD, HEAD, MLFLOW, WORKER, TwoNodes
 
 pytestmark = needs_namespaces
 SERVED = {"MLFLOW_TRACKING_URI": MLFLOW, "RAYEXP_RUNS": "s3://bucket/runs"}
@@ -111,7 +111,7 @@ def test_shards_are_made_on_both_nodes(cluster, only, sizes):
     submit(cluster, "analyze", "maze-es-gru", "--only", only, *settings, "--out", out, **SERVED)
     assert_both_nodes_ran(cluster, "Map")
     assert_tracked(cluster, out)
-    assert ".parquet" in cluster.get(f"{S3}/bucket?prefix={only}/results")
+    assert any(key.startswith(only) and key.endswith(".parquet") for key in cluster.stored())
 
 
 def test_a_plain_ray_job_megatunes_on_both_nodes(cluster):
@@ -142,13 +142,13 @@ def test_a_plain_ray_job_megatunes_on_both_nodes(cluster):
     ],
 )
 def test_a_job_that_would_wait_for_ever_or_lose_results_exits_2(cluster, words, variables, message):
-    before = cluster.get(f"{S3}/bucket"), list((cluster.root / "laptop").iterdir())
+    before = cluster.stored(), list((cluster.root / "laptop").iterdir())
     done = cluster.run("rayexp", "submit", *words.split(), **variables)
     assert done.returncode == 2
     assert message in (said := done.stdout + done.stderr)
     assert "Traceback" not in said
     assert "hush" not in said
-    assert (cluster.get(f"{S3}/bucket"), list((cluster.root / "laptop").iterdir())) == before
+    assert (cluster.stored(), list((cluster.root / "laptop").iterdir())) == before
 
 
 def test_gpu_work_goes_to_the_node_with_the_gpu_and_nowhere_else(cluster):
@@ -175,8 +175,10 @@ for attempt in (
         f"Ray's node {cluster.ids[WORKER][:12]}"
     ] * 4, done.stderr
     assert "ppo.learners=4, but the Ray cluster has room for at most 2" in refused
-    placed = [*tasks_of(cluster, "Worker.__init__"), *tasks_of(cluster, "Map")]
-    assert len(placed) >= 5
+    shards = tasks_of(cluster, "Map")
+    actors = [actor for actor in cluster.state("actors") if actor["job_id"] == shards[0]["job_id"]]
+    placed = [*shards, *(actor for actor in actors if actor["class_name"] == "Worker")]
+    assert len(placed) - len(shards) == 3  # an ES actor and two learners
     assert {(task["node_id"], task["required_resources"]["GPU"]) for task in placed} == {
         (cluster.ids[WORKER], 0.5)
     }

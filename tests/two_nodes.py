@@ -20,7 +20,7 @@ HEAD, WORKER = "127.0.0.2", "127.0.0.3"  # Ray would rewrite 127.0.0.1
 DASHBOARD, MLFLOW, S3 = (f"http://127.0.0.1:{port}" for port in (8265, 5000, 9000))
 _GET = """
 import sys, urllib.request as web
-request = web.Request(sys.argv[1], method=sys.argv[2], headers={"Authorization": sys.argv[3]})
+request = web.Request(sys.argv[1], headers={"Authorization": sys.argv[2]})
 sys.stdout.buffer.write(web.urlopen(request).read())
 """
 
@@ -67,7 +67,7 @@ class TwoNodes:
         self._node("worker", WORKER, ["laptop", "shared"], *joining)
         wait_for(lambda: len(self.state("nodes")) == 2 and self.get(f"{MLFLOW}/health"))
         self.ids = {node["node_ip"]: node["node_id"] for node in self.state("nodes")}
-        assert self.get(f"{S3}/bucket", "PUT")
+        self._s3("create_bucket")
 
     def stop(self, *names):
         for name in names or list(self.processes):
@@ -87,9 +87,17 @@ class TwoNodes:
             timeout=300,
         )
 
-    def get(self, url, method="GET"):
+    def get(self, url):
         token = f"Bearer {self.token}" if url.startswith(DASHBOARD) else "none"
-        return self.run(sys.executable, "-S", "-c", _GET, url, method, token).stdout
+        return self.run(sys.executable, "-S", "-c", _GET, url, token).stdout
+
+    def stored(self):
+        return [entry["Key"] for entry in self._s3("list_objects_v2").get("Contents", ())]
+
+    def _s3(self, call):
+        reply = f"boto3.client('s3').{call}(Bucket='bucket')"
+        script = f"import boto3, json; print(json.dumps({reply}, default=str))"
+        return json.loads(self.run(sys.executable, "-c", script).stdout)
 
     def state(self, kind):
         reply = self.get(f"{DASHBOARD}/api/v0/{kind}?limit=10000&detail=1")

@@ -62,7 +62,7 @@ def submit(words: Sequence[str] | str, *, address: str | None = None, detach: bo
             ["python", "-P", "-m", "rayexp", *places.words(found["files"], package)]
         )
         environment: dict[str, Any] = {
-            "working_dir": shutil.make_archive(str(folder / "job"), "zip", folder, "job"),
+            "working_dir": str(package.folder),
             # Numba's cache goes too. It is keyed by source and processor, and spares compiling.
             "py_modules": [str(Path(__file__).parents[1])],
             "excludes": ["*.pyc"],
@@ -96,16 +96,17 @@ def _client(address: str | None) -> Iterator["JobSubmissionClient"]:
 
     from rayexp.cluster import TOKEN_FIX
 
-    rays = logging.getLogger("ray.dashboard"), logging.getLogger("ray._private.runtime_env")
     try:
         with ExitStack() as stack:
-            for logger in rays:
-                stack.callback(logger.setLevel, logger.level)
-                logger.setLevel(logging.ERROR)
+            for handler in logging.getLogger("ray").handlers:
+                stack.callback(handler.setLevel, handler.level)
+                handler.setLevel(logging.ERROR)
             # Ray would let this variable override the address given.
             stack.enter_context(patch.dict(os.environ, {"RAY_API_SERVER_ADDRESS": address}))
             try:
                 client = JobSubmissionClient(address)
+            except AuthenticationError:
+                raise
             except (ConnectionError, RequestException, RuntimeError, KeyError):
                 raise InputError(
                     f"{address} is not a Ray dashboard, whose port is often 8265."
