@@ -1,26 +1,32 @@
 """ES, the probe and the megatuner on two workers against one, and what the driver spends on each.
 
-The projections assume workers as fast as this machine's cores, on a network of `NETWORK`.
+The projections assume workers as fast as this machine's cores, on a network of 10 Gbit/s.
 """
 
+import math
 import pickle
 import time
 from contextlib import closing
-from statistics import median
 from unittest.mock import patch
 
 import numpy as np
+import torch
 
 import rayexp
+from benchmarks.es import HEAD_START, WORKLOAD, weights_after
 from benchmarks.timing import alone, training_rate
 from rayexp.loading import train_config
 
-POPULATION, WORKERS = 16_384, (16, 64, 128, 256, 512)
-NETWORK = {"bytes_per_second": 1.25e9, "round_trip_seconds": 1e-3}
+POPULATION, WORKERS = 16_384, (16, 64, 256)
+BYTES_PER_SECOND, ROUND_TRIP_SECONDS = 1.25e9, 5e-4
 
 
 def es_config(overrides):
     return train_config("maze-es-gru", {"curriculum.first_size": None} | overrides)
+
+
+def bundled_weights():
+    return {k: w.numpy() for k, w in rayexp.load_policy("maze-es-gru").state_dict().items()}
 
 
 def es_rate(workers):
@@ -29,52 +35,75 @@ def es_rate(workers):
 
 
 class Instant:
-    """A worker that answers at once, which leaves only the driver's work to time."""
+    """A worker that answers at once, which leaves only the cost of calls to time."""
 
-    def __init__(self, config):
+    def __init__(self, config, tile_pairs):
         self._scores = np.random.default_rng(0).random(config.es.population).tobytes()
+        self._size, self.clock = 16 * tile_pairs, time.process_time
 
-    def score_packed(self, mean, sigma, generation, first, seeds):
-        return self._scores[16 * first : 16 * first + 2 * len(seeds)], 1
+    def score_tiles(self, tiles, mean, sigma, generation):
+        return self._scores[self._size * tiles.start : self._size * tiles.stop], 1
 
 
-def es_projection():
-    """A generation lasts for the driver's work, the network's, and then the slowest share."""
+def tile_seconds(config, weights):
+    """Of a whole generation. Each is the least of two timings, to leave out this host's pauses."""
+    from rayexp.policies import RunPolicy
+    from rayexp.training.fitness import Scorer
+
+    scorer, policy = Scorer(config), RunPolicy(config)
+    policy.load_state_dict({name: torch.as_tensor(weight) for name, weight in weights.items()})
+    mean = scorer.tying.read(policy).numpy().tobytes()
+    seconds = np.empty((2, POPULATION // 2 // scorer.tile_pairs))
+    torch.set_num_threads(1)
+    for repeat, tile in np.ndindex(seconds.shape):
+        began = time.thread_time()
+        scorer.score_tiles(range(tile, tile + 1), mean, config.es.sigma, 0)
+        seconds[repeat, tile] = time.thread_time() - began
+    return seconds.min(0), scorer.tile_pairs, len(mean)
+
+
+def es_projection(overrides, weights):
+    """A generation lasts for the driver's work, a team leader's, the network's and the slowest share.
+
+    One real actor stands for every leader and another for every member, so calls cost what they would.
+    """
+    import ray
+
     from rayexp import pool
+    from rayexp.policies import RunPolicy
     from rayexp.training.es_actors import ESTrainer
 
-    policy = rayexp.load_policy("maze-es-gru")
-    policy.config = config = es_config({"es.population": POPULATION, "workers": 1})
+    config = es_config(overrides | {"es.population": POPULATION, "workers": 2})
+    (tiles, tile_pairs, sent), projected = tile_seconds(config, weights), {}
 
-    def launch(granted, _, *arguments, real=pool.launch):
-        return real(granted, Instant, *arguments)
+    def launch(granted, _, config, real=pool.launch):
+        return real(granted, Instant, config, tile_pairs)
 
-    with patch.object(pool, "launch", launch), closing(ESTrainer(policy, 0, {})) as trainer:
-        scorer, mean = trainer._scorer, trainer._mean.numpy().copy()
-        seeds, tiles = scorer.noise.seeds(0, POPULATION // 2), []
-        for first in [0, *range(0, len(seeds), scorer.tile_pairs)]:
-            began = time.thread_time()
-            scorer.score(mean, config.es.sigma, 0, first, seeds[first : first + scorer.tile_pairs])
-            tiles.append(time.thread_time() - began)
-        tiles = np.array(tiles[1:])
-        trainer.iterate()
-        (actor,), projected = trainer._pool._ready, {}
+    with patch.object(pool, "launch", launch), closing(ESTrainer(RunPolicy(config), 0, {})) as es:
+        es.iterate()
+        leader, member = es._pool._ready
         for workers in WORKERS:
-            trainer._pool._ready, spent = [actor] * workers, []
+            size = math.isqrt(workers) if workers > pool.DIRECT else 1
+            es._pool._ready = [leader, *[member] * (size - 1)] * (teams := workers // size)
+            es._pool._teams, spent = [], []
             for _ in range(15):
-                began = time.process_time()
-                trainer.iterate()
-                spent.append(time.process_time() - began)
-            sent = mean.nbytes + seeds.nbytes // workers
-            network = workers * sent / NETWORK["bytes_per_second"] + NETWORK["round_trip_seconds"]
+                began = ray.get(leader.call.remote("clock")), time.process_time()
+                es.iterate()
+                driver = time.process_time() - began[1]
+                spent.append((driver, (ray.get(leader.call.remote("clock")) - began[0]) / teams))
+            driver, leading = np.median(spent, 0)
+            hops = 1 + (size > 1)
+            network = (teams + size - 1) * sent / BYTES_PER_SECOND + hops * ROUND_TRIP_SECONDS
             slowest = max(share.sum() for share in np.array_split(tiles, workers))
             projected[workers] = {
                 "mean_share_seconds": tiles.sum() / workers,
                 "slowest_share_seconds": slowest,
-                "driver_seconds": median(spent),
+                "driver_seconds": driver,
+                "leader_seconds": leading,
+                "network_seconds": network,
                 "bytes_to_each": sent,
                 "bytes_from_each": 8 * POPULATION // workers,
-                "efficiency": tiles.sum() / workers / (slowest + median(spent) + network),
+                "efficiency": tiles.sum() / workers / (slowest + driver + leading + network),
             }
     return projected
 
@@ -98,21 +127,24 @@ def probe(workers):
     from ray import cloudpickle
 
     from rayexp.analysis import shards
+    from rayexp.cluster import connected
 
     marks, sizes = [], []
 
     def watched(work, *arguments, real=shards.on_ray_data, **keywords):
         sizes.append(len(cloudpickle.dumps(work)))
         received = 0
+        marks[:] = [(0, 0, time.perf_counter(), time.process_time())]
         for shard, content in real(work, *arguments, **keywords):
             yield shard, content
             received += len(content)
-            marks.append((len(marks) + 1, received, time.perf_counter(), time.process_time()))
+            marks.append((len(marks), received, time.perf_counter(), time.process_time()))
 
-    with patch.object(shards, "on_ray_data", watched):
-        settings = {"workers": workers, "probe.levels": 60, "probe.states": 120_000}
-        rayexp.analyze(rayexp.load_policy("maze-es-gru"), overrides=settings, only="probe")
-    return measured(marks[len(marks) // 5 :], workers, sizes[0])
+    with patch.object(shards, "on_ray_data", watched), connected(workers):
+        for drives, states in (4, 400), (20, 100_000):  # the first starts the workers
+            settings = {"workers": workers, "probe.levels": drives, "probe.states": states}
+            rayexp.analyze(rayexp.load_policy("maze-ppo-rnn"), overrides=settings, only="probe")
+    return measured(marks, workers, sizes[-1])
 
 
 def megatune(workers):
@@ -147,7 +179,11 @@ def megatune(workers):
 def run():
     one, two = (alone(es_rate, workers) for workers in (1, 2))
     cases = {"es": {"headline": True, "rayexp": two, "peers": {"1 worker": one}}}
-    cases["es"]["projected"] = alone(es_projection)
+    wide = alone(weights_after, es_config(WORKLOAD), HEAD_START)
+    cases["es"]["projected"] = {
+        "preset": alone(es_projection, {}, bundled_weights()),
+        "width_128": alone(es_projection, WORKLOAD, wide),
+    }
     for name, case in ("probe", probe), ("megatune", megatune):
         one, two = (alone(case, workers) for workers in (1, 2))
         rates = {"rayexp": two.pop("rate"), "peers": {"1 worker": one["rate"]}}

@@ -1,10 +1,11 @@
 """Ray actors that hold nothing between calls, so that any of them can do a dead one's work."""
 
 import logging
+import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import cycle, pairwise
+from itertools import cycle, islice, pairwise
 from typing import Any
 
 import ray
@@ -17,6 +18,7 @@ from rayexp.custom_models.kernels import threads
 from rayexp.errors import InputError, WorkerError
 
 ATTEMPTS = 5
+DIRECT = 16  # a call costs its sender 0.3 ms, so more actors than this are called in teams
 _START_SECONDS = 60  # the longest wait for all workers, before work begins on those that are up
 
 log = logging.getLogger(__name__)
@@ -56,6 +58,15 @@ class Worker:
     def call(self, method: str, *arguments: Any) -> Any:
         return getattr(self._object, method)(*arguments)
 
+    def lead(self, others: list[Any]) -> None:
+        self._others = others
+
+    def relay(self, method: str, shares: list[range], *arguments: Any) -> list[tuple[bool, Any]]:
+        """Do the first share, and hand the rest to those that it leads."""
+        rest = zip(self._others, shares[1:], strict=False)
+        calls = [other.call.remote(method, share, *arguments) for other, share in rest]
+        return [(True, self.call(method, shares[0], *arguments)), *map(_outcome, calls)]
+
 
 _WORKER = ray.remote(Worker)
 
@@ -86,34 +97,36 @@ class Pool:
     def __init__(self, granted: Grant, kind: type, *arguments: Any) -> None:
         self._granted, self._recipe = granted, (kind, *arguments)
         self._ready: list[Any] = []
+        self._teams: list[list[Any]] = []
         self._starting: dict[Any, Any] = {}
         self._failed_starts = 0
         self._awaited = min(granted.count, granted.room([(ray.available_resources(), 1)]))
         for _ in range(granted.count):
             self._add()
 
-    def map(self, method: str, units: int, arguments: Callable[[range], Any]) -> list[Any]:
-        """Share out `range(units)`, and call `method(*arguments(share))` for each, in order."""
+    def map(self, method: str, units: int, *arguments: Any) -> list[Any]:
+        """Share out `range(units)`, and call `method(share, *arguments)` for each, in order."""
         results, left = {}, [range(units)]
         for _ in range(ATTEMPTS):
-            actors = self._up()
-            shares = [share for whole in left for share in _split(whole, len(actors))]
-            calls = [
-                (share, actor, actor.call.remote(method, *arguments(share)))
-                for share, actor in zip(shares, cycle(actors))
-            ]
+            teams, count = self._up(), len(self._ready)
+            shares = [share for whole in left for share in _split(whole, -(-count // len(left)))]
+            waiting, calls = iter(shares), []
+            for team in cycle(teams):
+                if not (given := list(islice(waiting, len(team)))):
+                    break
+                calls.append((team, given, team[0].relay.remote(method, given, *arguments)))
             left = []
-            for share, actor, call in calls:
-                survived, result = _outcome(call)
-                if survived:
-                    results[share.start] = result
-                    continue
-                left.append(share)
-                if actor in self._ready:
-                    log.warning("A worker was lost. Its work is repeated, and it is replaced.")
-                    self._ready.remove(actor)
-                    ray.kill(actor)
-                    self._add()
+            for team, given, call in calls:
+                survived, outcomes = _outcome(call)
+                if not survived:
+                    left += given
+                    self._replace(team[0])
+                for actor, share, (alive, result) in zip(team, given, outcomes or (), strict=False):
+                    if alive:
+                        results[share.start] = result
+                    else:
+                        left.append(share)
+                        self._replace(actor)
             if not left:
                 return [results[first] for first in sorted(results)]
         raise _keep_dying()
@@ -126,7 +139,16 @@ class Pool:
         actor, started = launch(self._granted, *self._recipe)
         self._starting[started] = actor
 
-    def _up(self) -> list[Any]:
+    def _replace(self, actor: Any) -> None:
+        if actor in self._ready:
+            log.warning("A worker was lost. Its work is repeated, and it is replaced.")
+            self._ready.remove(actor)
+            self._teams = []
+            ray.kill(actor)
+            self._add()
+
+    def _up(self) -> list[list[Any]]:
+        """The actors that are ready, in teams with their leaders first."""
         if self._awaited:
             ray.wait(list(self._starting), num_returns=self._awaited, timeout=_START_SECONDS)
             self._awaited = 0
@@ -137,7 +159,13 @@ class Pool:
                     raise WorkerError("No node is left for a worker. Add one, then add --resume.")
                 log.info("Waiting for the cluster to have room for a worker.")
             self._admit()
-        return list(self._ready)
+        if not self._teams:
+            ready = self._ready
+            size = math.ceil(math.sqrt(len(ready))) if len(ready) > DIRECT else 1
+            self._teams = [ready[first : first + size] for first in range(0, len(ready), size)]
+            for leader, *others in self._teams:
+                leader.lead.remote(others)
+        return self._teams
 
     def _admit(self) -> None:
         waiting = list(self._starting)
@@ -146,7 +174,7 @@ class Pool:
             actor = self._starting.pop(started)
             if survived:
                 self._ready.append(actor)
-                self._failed_starts = 0
+                self._teams, self._failed_starts = [], 0
                 continue
             self._failed_starts += 1
             if self._failed_starts >= ATTEMPTS * self._granted.count:

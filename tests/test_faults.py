@@ -3,7 +3,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -61,15 +61,33 @@ def test_a_killed_ray_data_worker_is_replaced(ray_cluster):
     assert found == rayexp.analyze(policy, overrides=settings, only="probe")
 
 
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_team_outlives_its_leader_or_a_member(ray_cluster, monkeypatch, victim):
+    class Squarer:
+        def work(self, share, doomed):
+            if doomed == os.getpid():
+                os._exit(1)
+            return os.getpid(), [number**2 for number in share]
+
+    monkeypatch.setattr("rayexp.pool.DIRECT", 1)
+    with closing(Pool(Grant(3), Squarer)) as pool:
+        wait_for(lambda: len(pool.map("work", 3, None)) == 3)
+        processes = [process for process, _ in pool.map("work", 3, None)]
+        assert list(map(len, pool._teams)) == [2, 1]
+        results = pool.map("work", 10, processes[victim])
+    assert [square for _, squares in results for square in squares] == [n**2 for n in range(10)]
+    assert processes[victim] not in dict(results)
+
+
 def test_work_that_always_kills_its_worker_ends_in_an_error(ray_cluster, monkeypatch):
     class Doomed:
-        def work(self):
+        def work(self, share):
             os._exit(1)
 
     monkeypatch.setattr("rayexp.pool.ATTEMPTS", 2)
     pool = Pool(Grant(2), Doomed)
     with pytest.raises(rayexp.WorkerError, match="Check their memory"):
-        pool.map("work", 1, lambda share: ())
+        pool.map("work", 1)
     pool.close()
 
 

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 from torch import Tensor
 
+from rayexp.custom_models.kernels.threads import THREADS, parallel_map
+
 Floats = NDArray[np.float32]
 Seeds = NDArray[np.int64]
 Fitness = NDArray[np.float64]  # [pairs, 2]: with the noise added, then subtracted
@@ -40,18 +42,33 @@ class Noise:
     def gradient(self, sigma: float, seeds: Seeds, fitness: Fitness) -> Tensor:
         """The estimated gradient of ranked fitness, summed in an order that never varies."""
         ranks = centered_ranks(advantages(fitness).ravel()).reshape(-1, 2)
-        total = torch.zeros(self._vectors.shape[1])
+        total = torch.zeros(size := self._vectors.shape[1])
         weights = (ranks[:, 0] - ranks[:, 1]).astype(np.float32)
-        _add_weighted(total.numpy(), self._table, seeds.astype(np.int64), weights)
+        width = -(-size // (THREADS if size * len(seeds) > 2**22 else 1))
+
+        def add(first: int) -> None:
+            _add_weighted(total.numpy()[first : first + width], self._table, seeds + first, weights)
+
+        parallel_map(add, range(0, size, width))
         return total / (fitness.size * sigma)
 
 
 @njit(cache=True, nogil=True, fastmath={"contract"})
 def _add_weighted(total: Floats, table: Floats, seeds: Seeds, weights: Floats) -> None:
-    for pair, seed in enumerate(seeds):
-        vector, weight = table[seed : seed + len(total)], weights[pair]
-        for k in range(len(total)):
-            total[k] += weight * vector[k]
+    """Four vectors at a time, since waiting for memory is most of the cost."""
+    size, fours = len(total), len(seeds) // 4 * 4
+    for n in range(0, fours, 4):
+        a, b, c, d = (
+            table[seeds[n] :],
+            table[seeds[n + 1] :],
+            table[seeds[n + 2] :],
+            table[seeds[n + 3] :],
+        )
+        u, v, w, x = weights[n], weights[n + 1], weights[n + 2], weights[n + 3]
+        for k in range(size):
+            total[k] = total[k] + u * a[k] + v * b[k] + w * c[k] + x * d[k]
+    for n in range(fours, len(seeds)):
+        total += weights[n] * table[seeds[n] : seeds[n] + size]
 
 
 def advantages(fitness: Fitness) -> Fitness:

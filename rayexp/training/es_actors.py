@@ -1,9 +1,8 @@
-"""ES on Ray. Each generation, a worker gets the mean and its seeds, and returns fitnesses."""
+"""ES on Ray. Each generation, a worker gets the mean, draws its seeds and returns fitnesses."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import ray
@@ -18,7 +17,7 @@ from rayexp.training.fitness import Scorer
 from rayexp.training.trainer import adam_state, restore_adam
 from rayexp.workers import Request
 
-_INLINE_BYTES = 2**15  # a larger mean is stored once, and each node fetches it once
+_INLINE_BYTES = 90_000  # Ray would store a larger mean anew for each call
 
 
 class ESTrainer:
@@ -46,14 +45,8 @@ class ESTrainer:
         sigma = es.annealed(es.sigma, es.sigma_final_share, generation)
         seeds, mean = scorer.noise.seeds(generation, es.population // 2), self._mean.numpy()
         if self._pool:
-            # Ray sends bytes as they are, and pickles arrays anew for each call.
             sent = mean.tobytes() if mean.nbytes <= _INLINE_BYTES else ray.put(mean.tobytes())
-
-            def job(tiles: range) -> tuple[Any, ...]:
-                first, end = tiles.start * scorer.tile_pairs, tiles.stop * scorer.tile_pairs
-                return sent, sigma, generation, first, seeds[first:end].tobytes()
-
-            results = self._pool.map("score_packed", self._tiles, job)
+            results = self._pool.map("score_tiles", self._tiles, sent, sigma, generation)
             fitness = np.frombuffer(b"".join(scores for scores, _ in results)).reshape(-1, 2)
             steps = sum(steps for _, steps in results)
         else:

@@ -76,11 +76,15 @@ class Scorer:
             steps += int(env.tally.steps.sum())
         return fitness, steps
 
-    def score_packed(
-        self, mean: bytes, sigma: float, generation: int, first: int, seeds: bytes
+    def score_tiles(
+        self, tiles: range, mean: bytes, sigma: float, generation: int
     ) -> tuple[bytes, int]:
-        center, pairs = np.frombuffer(mean, np.float32), np.frombuffer(seeds, np.int64)
-        fitness, steps = self.score(center, sigma, generation, first, pairs)
+        """`score`, with bytes for arrays, which Ray would pickle."""
+        first, end = tiles.start * self.tile_pairs, tiles.stop * self.tile_pairs
+        seeds = self.noise.seeds(generation, self._config.es.population // 2)[first:end]
+        fitness, steps = self.score(
+            np.frombuffer(mean, np.float32), sigma, generation, first, seeds
+        )
         return fitness.tobytes(), steps
 
     def play(

@@ -50,11 +50,7 @@ class Sampler(SingleAgentEnvRunner):
         policy, first, count = self.module.policy, self.rows.start, len(self.rows)
         if self.pool:
             weights = ray.put({name: w.numpy() for name, w in policy.state_dict().items()})
-            rollouts = self.pool.map(
-                "sample",
-                count,
-                lambda share: (weights, self.iteration, first + share.start, first + share.stop),
-            )
+            rollouts = self.pool.map("sample", count, weights, self.iteration, first)
         else:
             least = _THREAD_GAMES if policy.config.game else _THREAD_TRIALS
             parts = min(threads.THREADS, count // least or 1)

@@ -43,9 +43,11 @@ class TrialRunner:
     def __init__(self, config: TrainConfig) -> None:
         self._policy = RunPolicy(config)
 
-    def sample(self, weights: dict[str, Floats], iteration: int, first: int, end: int) -> Rollout:
+    def sample(
+        self, share: range, weights: dict[str, Floats], iteration: int, first: int
+    ) -> Rollout:
         self._policy.load_state_dict({name: torch.tensor(w) for name, w in weights.items()})
-        return collect(self._policy, iteration, first, end)
+        return collect(self._policy, iteration, first + share.start, first + share.stop)
 
 
 def collect(policy: RunPolicy, iteration: int, first: int, end: int) -> Rollout:
