@@ -63,9 +63,9 @@ def tile_seconds(config, weights):
 
 
 def es_projection(overrides, weights):
-    """A generation lasts for the driver's work, a team leader's, the network's and the slowest share.
+    """A generation is the driver's work, a leader's, the network's and the slowest share, in turn.
 
-    One real actor stands for every leader and another for every member, so calls cost what they would.
+    One real actor stands for every team's leader, and another for every member.
     """
     import ray
 

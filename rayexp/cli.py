@@ -1,5 +1,7 @@
 """The `rayexp` command."""
 
+import atexit
+import gc
 import json
 import logging
 import os
@@ -252,6 +254,7 @@ def can_table(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python spends a second collecting torch and Ray as it exits
     log = logging.getLogger("rayexp")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

@@ -13,7 +13,6 @@ import pytest
 import rayexp
 from rayexp.runs import Run
 from tests.processes import (
-    RAYEXP,
     alive,
     background,
     command,
@@ -24,8 +23,6 @@ from tests.processes import (
 from tests.support import (
     SMALL,
     SMALL_ANALYSES,
-    SMALL_NETWORK,
-    SMALL_SEARCH,
     arguments,
     same_weights,
 )
@@ -112,8 +109,7 @@ def test_the_ui_serves_this_folders_runs_on_loopback():
 
 
 @needs_namespaces
-@pytest.mark.parametrize("job", ["es", "ppo", "probe", "megatune"])
-def test_the_defaults_contact_nobody(job):
+def test_the_defaults_contact_nobody():
     home = Path("home").resolve()
     home.mkdir()
     isolated = "unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"
@@ -126,18 +122,20 @@ def test_the_defaults_contact_nobody(job):
         "-e",
         "bind,listen,connect,sendto,sendmsg,sendmmsg",
     )
-    if job == "probe":
-        settings = arguments(SMALL_ANALYSES | {"probe.levels": 2, "workers": 2})
-        words = "analyze", "maze-ppo-gru", "--only", "probe", *settings
-    elif job == "megatune":
-        settings = arguments(SMALL_NETWORK | SMALL_SEARCH | {"search.tracked": 1})
-        words = "can", "megatune", "ring-published", *settings
-    else:
-        settings = arguments(SMALL[job] | {"stop.iterations": 2, "workers": 2})
-        words = "train", f"maze-{job}-gru", *settings
+    two, es = {"workers": 2}, SMALL["es"] | {"stop.iterations": 2}
+    swept = es | {"es.sigma": "uniform(0.1, 0.2)", "search_alg": "optuna"}
+    script = f"""
+import rayexp
+rayexp.train("maze-es-gru", {es | two})
+rayexp.train("maze-ppo-gru", {SMALL["ppo"] | {"stop.iterations": 2, "workers": 1}})
+rayexp.analyze("maze-ppo-rnn", None, {SMALL_ANALYSES | {"probe.levels": 2} | two}, only="probe")
+rayexp.sweep("maze-es-gru", {swept})
+"""
     # strace waits for every descendant, so a process left behind would time this out.
     bare = {"PATH": os.environ["PATH"], "HOME": str(home)}
-    subprocess.run([*isolated, *traced, *RAYEXP, *words], env=bare, check=True, timeout=300)
+    subprocess.run(
+        [*isolated, *traced, sys.executable, "-c", script], env=bare, check=True, timeout=300
+    )
 
     calls = re.findall(
         r'^(\d+) +(\w+)\((\d+),(?:.*?sin6?_port=htons\((\d+)\).*?"(.*?)")?',

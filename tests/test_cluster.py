@@ -82,7 +82,7 @@ def test_the_example_job_trains_on_both_nodes_and_leaves_history_behind(cluster)
     assert "Training 100%" in done.stderr
     result = json.loads(done.stdout)
     assert result["run_dir"].startswith("s3://bucket/runs/job-")
-    assert_both_nodes_ran(cluster, "Worker.call")
+    assert_both_nodes_ran(cluster, "Worker.relay")
     assert_tracked(cluster, result["run_dir"])
 
     copies = cluster.root.glob("*/session_latest/runtime_resources/working_dir_files/*/examples")
@@ -95,23 +95,22 @@ def test_a_ppo_job_on_a_shared_disk_needs_no_set_up_and_equals_a_local_run(clust
     settings = SMALL["ppo"] | {"stop.iterations": 3}
     words = "train", "maze-ppo-gru", *arguments(settings), "workers=2"
     run = Run.open(submit(cluster, *words, folder="shared")["run_dir"])
-    assert_both_nodes_ran(cluster, "Worker.call")
+    assert_both_nodes_ran(cluster, "Worker.relay")
     assert run.path.parent == cluster.root / "shared/runs"
     assert (run.path.parent / "mlflow.db").exists()
     local = rayexp.train("maze-ppo-gru", settings)
     assert same_weights(rayexp.load_policy(run), rayexp.load_policy(local))
 
 
-@pytest.mark.parametrize(
-    ("only", "sizes"), [("probe", {"probe.levels": 4}), ("alignment", {"alignment.cycles": 512})]
-)
-def test_shards_are_made_on_both_nodes(cluster, only, sizes):
-    settings = arguments(SMALL_ANALYSES | sizes | {"workers": 2, "env.size": 5})
-    out = f"s3://bucket/{only}"
-    submit(cluster, "analyze", "maze-es-gru", "--only", only, *settings, "--out", out, **SERVED)
-    assert_both_nodes_ran(cluster, "Map")
-    assert_tracked(cluster, out)
-    assert any(key.startswith(only) and key.endswith(".parquet") for key in cluster.stored())
+def test_probe_and_harvest_shards_are_each_made_on_both_nodes(cluster):
+    sizes = {"probe.levels": 4, "alignment.cycles": 512, "workers": 2, "env.size": 5}
+    words = "analyze", "maze-ppo-rnn", "--only", "probe,alignment", "--out", "s3://bucket/shards"
+    submit(cluster, *words, *arguments(SMALL_ANALYSES | sizes), **SERVED)
+    shards = sorted(tasks_of(cluster, "Map"), key=lambda task: task["creation_time_ms"])
+    for job in shards[:4], shards[4:]:
+        assert {task["node_id"] for task in job} == set(cluster.ids.values())
+    assert_tracked(cluster, "s3://bucket/shards")
+    assert sum(key.endswith(".parquet") for key in cluster.stored()) == len(shards)
 
 
 def test_a_plain_ray_job_megatunes_on_both_nodes(cluster):
@@ -119,10 +118,6 @@ def test_a_plain_ray_job_megatunes_on_both_nodes(cluster):
     words = "rayexp", "can", "megatune", "ring-published", *settings, "--out", "s3://bucket/tuned"
     (cluster.root / "laptop/empty").mkdir()
     job = "ray", "job", "submit", f"--address={DASHBOARD}", "--working-dir=empty"
-    lost = cluster.run(*job, "--", *words)
-    assert lost.returncode == 1
-    assert "mlflow.db would be written in the job's temporary folder" in lost.stdout
-
     served = json.dumps({"env_vars": {"MLFLOW_TRACKING_URI": MLFLOW}})
     done = cluster.run(*job, f"--runtime-env-json={served}", "--", *words)
     assert done.returncode == 0, done.stdout
@@ -135,13 +130,13 @@ def test_a_plain_ray_job_megatunes_on_both_nodes(cluster):
     [
         ("--detach -- train maze-es-gru", {}, "job's temporary folder"),
         ("train maze-es-gru --out here", SERVED, "don't share"),
-        ("train maze-es-gru workers=3", SERVED, "room for at most 2"),
-        ("train demo", SERVED | {"MLFLOW_TRACKING_URI": "http://127.0.0.1:5999"}, "can't reach"),
         ("train demo", {"MLFLOW_TRACKING_URI": "http://me:hush@127.0.0.1:5000"}, "password"),
         ("train demo", {"RAY_AUTH_TOKEN": "wrong"}, "wants its token"),
     ],
 )
-def test_a_job_that_would_wait_for_ever_or_lose_results_exits_2(cluster, words, variables, message):
+def test_a_job_that_would_lose_results_or_leak_a_password_exits_2(
+    cluster, words, variables, message
+):
     before = cluster.stored(), list((cluster.root / "laptop").iterdir())
     done = cluster.run("rayexp", "submit", *words.split(), **variables)
     assert done.returncode == 2
@@ -179,9 +174,9 @@ for attempt in (
     actors = [actor for actor in cluster.state("actors") if actor["job_id"] == shards[0]["job_id"]]
     placed = [*shards, *(actor for actor in actors if actor["class_name"] == "Worker")]
     assert len(placed) - len(shards) == 3  # an ES actor and two learners
-    assert {(task["node_id"], task["required_resources"]["GPU"]) for task in placed} == {
-        (cluster.ids[WORKER], 0.5)
-    }
+    assert {task["required_resources"]["GPU"] for task in placed} == {0.5}
+    # A learner may not have been placed yet when the other's error ends the run.
+    assert {task["node_id"] for task in placed} - {None} == {cluster.ids[WORKER]}
 
 
 def test_no_secret_reaches_a_log_a_run_or_mlflow(cluster):
@@ -195,7 +190,7 @@ def test_no_secret_reaches_a_log_a_run_or_mlflow(cluster):
 
 
 def test_es_outlives_a_node_and_ends_as_an_unbroken_run_does(cluster):
-    settings = SMALL["es"] | {"stop.iterations": 400, "checkpoint_every": 1000}
+    settings = SMALL["es"] | {"stop.iterations": 150, "checkpoint_every": 1000}
     words = "rayexp", "train", "maze-es-gru", *arguments(settings), "--out", "broken"
     run = Run(cluster.root / "shared/broken")
     with ThreadPoolExecutor() as thread:

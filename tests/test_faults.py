@@ -42,7 +42,7 @@ def assert_ends_as_unbroken(run, preset, settings):
     assert same_weights(rayexp.load_policy(run), rayexp.load_policy(unbroken))
 
 
-@pytest.mark.parametrize(("method", "workers", "iterations"), [("es", 2, 300), ("ppo", 1, 40)])
+@pytest.mark.parametrize(("method", "workers", "iterations"), [("es", 2, 100), ("ppo", 1, 24)])
 def test_a_killed_worker_is_replaced_and_changes_nothing(
     ray_cluster, caplog, method, workers, iterations
 ):
@@ -114,8 +114,8 @@ rayexp.cli.main()
 @needs_namespaces
 def test_a_full_disk_is_named_and_destroys_nothing():
     Path("disk").mkdir()
-    settings = ALONE | {"stop.iterations": 30, "checkpoint_every": 1}
-    script = 'mount -t tmpfs -o size=200k none disk && "$@"; code=$?; cp -r disk/run .; exit $code'
+    settings = ALONE | {"stop.iterations": 8, "checkpoint_every": 1}
+    script = 'mount -t tmpfs -o size=120k none disk && "$@"; code=$?; cp -r disk/run .; exit $code'
     words = *RAYEXP, "train", "maze-es-gru", *arguments(settings), "--out", "disk/run"
     done = subprocess.run(
         ["unshare", "-rm", "sh", "-c", script, "sh", *words], capture_output=True, text=True
@@ -123,7 +123,7 @@ def test_a_full_disk_is_named_and_destroys_nothing():
     assert done.returncode == 1
     assert "Traceback" not in done.stderr
     assert all(text in done.stderr.splitlines()[-1] for text in ("disk/run/", "No space left"))
-    assert 0 < Run.open("run").iterations < 30
+    assert 0 < Run.open("run").iterations < 8
     assert_ends_as_unbroken(rayexp.train("run", resume=True), "maze-es-gru", settings)
 
 

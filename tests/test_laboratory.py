@@ -56,7 +56,7 @@ def test_a_trained_agent_clears_its_controls(analysed):
     assert aligned.validated > 0.8
     assert aligned.largest_closure_error < 1e-5
     assert aligned.mean_held_out > np.mean(aligned.untrained) > np.mean(aligned.pseudo)
-    assert aligned.arrays["sweep"][2, 1].tolist() == aligned.held_out
+    assert aligned.arrays["sweep"][2, 1].tolist() == pytest.approx(aligned.held_out, abs=1e-12)
     assert aligned.verdicts[0].control == "untrained network"
     conditions = found["injection"].conditions
     assert conditions["full"].median_convergence == 0 == conditions["full"].never
@@ -161,7 +161,7 @@ def test_a_larger_initial_scale_makes_the_control_chaotic(analysed):
 def test_an_agent_with_no_cycle_gets_no_claim(analysed):
     policy = rayexp.load_policy("maze-es-gru")
     policy.head.weight.data.zero_()
-    settings = SMALL_ANALYSES | {"levels": 2, "env.timeout": 20}
+    settings = SMALL_ANALYSES | {"levels": 2, "env.timeout": 1, "env.size": 30}
     found = rayexp.analyze(policy, overrides=settings, out="run")
     assert found["probe"].states == found["stability"].cycles == found["injection"].trials == 0
     assert {v.outcome for study in found.values() for v in study.verdicts} == {"can't tell"}

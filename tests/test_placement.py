@@ -85,6 +85,18 @@ def test_an_address_with_no_cluster_is_refused_before_anything_is_written(monkey
     assert not list(tmp_path.iterdir())
 
 
+def test_a_job_is_refused_if_its_metrics_would_be_lost(monkeypatch, tmp_path):
+    (copy := tmp_path / "runtime_resources/working_dir_files/job").mkdir(parents=True)
+    monkeypatch.chdir(copy)
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
+    with pytest.raises(rayexp.InputError, match=r"mlflow\.db would be written in the job's temp"):
+        rayexp.train("demo", out=tmp_path / "kept")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+    with pytest.raises(rayexp.InputError, match=r"MLFLOW_TRACKING_URI names .* can't reach"):
+        rayexp.train("demo", out=tmp_path / "kept")
+    assert not (tmp_path / "kept").exists()
+
+
 def test_two_learners_take_the_step_of_one(ray_cluster):
     settings = SMALL["ppo"] | {"ppo.trials": 8, "ppo.minibatches": 1, "ppo.learning_rate": 1e-3}
     found = []

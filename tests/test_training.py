@@ -56,7 +56,7 @@ def test_every_core_trains_and_is_analysed(method, core):
 @pytest.mark.parametrize(
     ("preset", "overrides"),
     [
-        ("maze-es-gru", {"stop.iterations": 150, "es.trial_steps": 80}),
+        ("maze-es-gru", {"stop.iterations": 150, "es.trial_steps": 80, "es.population": 128}),
         ("demo", {"stop.iterations": 200, "ppo.anneal_iterations": 200, "ppo.trial_steps": 80}),
     ],
 )

@@ -69,7 +69,8 @@ def study_probe(subject: Subject, files: ShardFiles) -> ProbeStudy:
     orbits = [orbit for tile in found for orbit in tile if orbit][:drives]
     tiles = plan(orbits, config.probe.states, subject.policy.core.state_size)
     work = partial(_probe_tile, subject, tiles)
-    paths = files.fill("probe", settings_of("probe", subject), len(tiles), work)
+    costs = [len(tile.states) * len(tile.orbit.drive) for tile in tiles]
+    paths = files.fill("probe", settings_of("probe", subject), len(tiles), work, costs.__getitem__)
 
     tallies: dict[tuple[str, int], _Tally] = defaultdict(_Tally)
     for table in (table for path in paths for table in read_tiles(path)):

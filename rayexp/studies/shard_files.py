@@ -35,9 +35,17 @@ class ShardFiles:
         self._opened: set[str] = set()
 
     def fill(
-        self, name: str, settings: dict[str, Any], tiles: int, work: Callable[[int], pa.Table]
+        self,
+        name: str,
+        settings: dict[str, Any],
+        tiles: int,
+        work: Callable[[int], pa.Table],
+        cost: Callable[[int], float] = lambda tile: 0,
     ) -> list[Path]:
-        """Make sure of the first `tiles` tiles, and return all the job's files in order."""
+        """Make sure of the first `tiles` tiles, and return all the job's files in order.
+
+        The shards with the highest `cost` go first, so that no worker is left with a long last one.
+        """
         folder, record = f"results/{name}", f"results/{name}/{_SETTINGS}"
         settings = {"iteration": self._run.iterations, "settings": settings}
         same = self._run.has(record) and self._run.read(record) == settings
@@ -52,6 +60,7 @@ class ShardFiles:
         for tile in (tile for tile in range(tiles) if tile not in done):
             extends = shards and shards[-1].stop == tile and len(shards[-1]) < size
             shards.append(range(shards.pop().start if extends else tile, tile + 1))
+        shards.sort(key=lambda shard: -sum(map(cost, shard)))
         if shards:
             with progress(name.capitalize(), "shards") as show:
                 show(0, 0, "")

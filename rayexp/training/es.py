@@ -4,12 +4,15 @@ A mirrored pair is described by one seed, an offset into a table of noise that e
 builds for itself. Nothing here knows about environments or workers.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import torch
 from numba import njit
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 from torch import Tensor
+from torch.optim.adam import adam
 
 from rayexp.custom_models.kernels.threads import THREADS, parallel_map
 
@@ -71,6 +74,21 @@ def _add_weighted(total: Floats, table: Floats, seeds: Seeds, weights: Floats) -
         total += weights[n] * table[seeds[n] : seeds[n] + size]
 
 
+class Adam:
+    """Torch's, to maximise one vector. Its own class takes two seconds to import a compiler."""
+
+    def __init__(self, mean: Tensor, saved: Mapping[str, Tensor]) -> None:
+        moments = {name: torch.zeros_like(mean) for name in ("0.exp_avg", "0.exp_avg_sq")}
+        self._mean, self.state = mean, {**moments, "0.step": torch.zeros(())}
+        self.state |= {name: tensor.clone() for name, tensor in saved.items()}
+
+    def step(self, gradient: Tensor, rate: float) -> None:
+        first, second, steps = ([tensor] for tensor in self.state.values())
+        options: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
+        options |= {"lr": rate, "amsgrad": False, "maximize": True}
+        adam([self._mean], [gradient], first, second, [], steps, **options)
+
+
 def advantages(fitness: Fitness) -> Fitness:
     """Each member's lead over its mirror, which cancels the luck of the pair's own levels."""
     mirror = fitness[:, ::-1]
@@ -83,5 +101,6 @@ def centered_ranks(values: NDArray[np.float64]) -> NDArray[np.float64]:
         raise FloatingPointError(
             "Every member's fitness is NaN. Lower es.sigma or es.learning_rate."
         )
-    ranks = rankdata(np.where(np.isnan(values), -np.inf, values))
-    return (ranks - 1) / (len(values) - 1) - 0.5
+    ordered = np.where(np.isnan(values), -np.inf, values)
+    _, groups, ties = np.unique(ordered, return_inverse=True, return_counts=True)
+    return (ties.cumsum() - (ties + 1) / 2)[groups] / (len(values) - 1) - 0.5

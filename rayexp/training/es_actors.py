@@ -6,15 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 import ray
-import torch
 from torch import Tensor
 
 from rayexp.cluster import placed
 from rayexp.custom_models.kernels.threads import one_torch_thread
 from rayexp.policies import RunPolicy
 from rayexp.pool import Pool
+from rayexp.training.es import Adam
 from rayexp.training.fitness import Scorer
-from rayexp.training.trainer import adam_state, restore_adam
 from rayexp.workers import Request
 
 _INLINE_BYTES = 90_000  # Ray would store a larger mean anew for each call
@@ -27,8 +26,7 @@ class ESTrainer:
         here = config.device if config.workers == 0 else "cpu"
         self._scorer = Scorer(config.model_copy(update={"device": here}))
         self._mean = self._scorer.tying.read(policy)
-        self._adam = torch.optim.Adam([self._mean], maximize=True)
-        restore_adam(self._adam, state)
+        self._adam = Adam(self._mean, state)
 
         self._tiles = -(-config.es.population // 2 // self._scorer.tile_pairs)
         self._pool: Pool | None = None
@@ -52,12 +50,11 @@ class ESTrainer:
         else:
             fitness, steps = scorer.score(mean, sigma, generation, 0, seeds)
 
-        self._mean.grad = scorer.noise.gradient(sigma, seeds, fitness)
-        self._adam.param_groups[0]["lr"] = es.annealed(es.learning_rate, es.final_share, generation)
-        self._adam.step()
+        rate = es.annealed(es.learning_rate, es.final_share, generation)
+        self._adam.step(scorer.noise.gradient(sigma, seeds, fitness), rate)
         self.policy.load_state_dict(scorer.tying.weights(self._mean))
         self._generation += 1
         return {"steps": steps, "fitness": float(np.nanmean(fitness))}
 
     def state(self) -> dict[str, Tensor]:
-        return adam_state(self._adam)
+        return self._adam.state

@@ -23,7 +23,6 @@ from rayexp.policies import RunPolicy
 from rayexp.pool import Pool
 from rayexp.training.ppo_data import Average, RolloutsToBatch, Sampler, alone
 from rayexp.training.rollouts import TrialRunner
-from rayexp.training.trainer import adam_state, restore_adam
 
 logging.getLogger("ray.rllib.algorithms.algorithm_config").addFilter(
     lambda record: "on the new API stack!" not in record.getMessage()
@@ -126,7 +125,7 @@ class PPOTrainer:
             if (share := policy.config.ppo.recurrent_share) != 1:
                 recurrent = self._learning.get_parameter("core.weight_hh")
                 _slow_down(self._learner.get_optimizer(), recurrent, share)
-            restore_adam(self._learner.get_optimizer(), state)
+            _restore_adam(self._learner.get_optimizer(), state)
             self.close = stack.pop_all().close
 
     def iterate(self) -> dict[str, float]:
@@ -148,7 +147,20 @@ class PPOTrainer:
         return metrics | {"steps": round(metrics["steps"])}
 
     def state(self) -> dict[str, Tensor]:
-        return adam_state(self._learner.get_optimizer())
+        return _adam_state(self._learner.get_optimizer())
+
+
+def _adam_state(optimizer: Optimizer) -> dict[str, Tensor]:
+    state = optimizer.state_dict()["state"]
+    return {f"{index}.{name}": value for index in state for name, value in state[index].items()}
+
+
+def _restore_adam(optimizer: Optimizer, tensors: Mapping[str, Tensor]) -> None:
+    state: dict[int, dict[str, Tensor]] = {}
+    for key, value in tensors.items():
+        index, name = key.split(".")
+        state.setdefault(int(index), {})[name] = value.clone()
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
 
 
 def _slow_down(optimizer: Optimizer, weight: Tensor, share: float) -> None:
