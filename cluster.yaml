@@ -14,7 +14,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: rayproject/ray:2.61.0-py311-cpu
+  image: rayproject/ray:2.61.0-py314-cpu
   container_name: rayexp
 
 head_node_type: head
@@ -47,7 +47,8 @@ available_node_types:
     max_workers: 4
     resources: {CPU: 8, GPU: 1}
     docker:
-      worker_image: rayproject/ray:2.61.0-py311-gpu
+      # mamba-ssm builds only with the major CUDA version that torch was built with.
+      worker_image: rayproject/ray:2.61.0-py314-cu130
     worker_setup_commands:
       - pip install --constraint ~/rayexp/requirements.lock ~/rayexp setuptools wheel ninja
       - pip install --no-build-isolation --constraint ~/rayexp/requirements.lock mamba-ssm

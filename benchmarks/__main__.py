@@ -9,7 +9,7 @@ from joblib import cpu_count
 
 
 def main(
-    name: Literal["es", "ppo", "mamba", "probe", "alignment", "can", "scaling"],
+    name: Literal["es", "ppo", "mamba", "probe", "alignment", "can", "scaling", "cuda"],
     as_json: Annotated[bool, typer.Option("--json")] = False,
 ):
     """Time rayexp and its peers in turn. `ratio` is the speed-up in the slowest headline case."""

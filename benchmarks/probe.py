@@ -128,7 +128,7 @@ def run():
     rate, ours = alone(probed, orbits, [random_states(MAZE_STATES, k) for k in range(MAZES)])
     plain_rate, plain_ends = alone(iterated, orbits, **best[fastest])
     # Closed states are grouped into orbits in the same way for both.
-    mazes = list(map(basins, ours, alone(probed, orbits, plain_ends)[1]))
+    mazes = list(map(basins, ours, alone(probed, orbits, plain_ends)[1], strict=True))
     shares = np.concatenate([[maze["rayexp"], maze["plain"]] for maze in mazes], 1)
     closure = {
         "headline": False,

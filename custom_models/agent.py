@@ -1,6 +1,7 @@
 """A policy with its weights frozen and laid out for stepping many trials quickly."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -35,7 +36,9 @@ class Agent:
     ) -> None:
         self._sights = _sights(policy, population)
         # A copy, since `functional_call` swaps a module's weights while other threads use it.
-        self.policy = policy = policy.on_features()
+        self.policy = policy = (
+            policy.on_features() if self._sights else deepcopy(policy).requires_grad_(False)
+        )
         self._own_weights = population is None
         own = {name: weight[None] for name, weight in policy.state_dict().items()}
         self._weights = weights = {name: (population or own)[name] for name in own}
@@ -80,7 +83,8 @@ class Agent:
     def _torch_step(
         self, state: Tensor, observation: NDArray[np.float32], active: NDArray[np.bool_]
     ) -> NDArray[np.float32]:
-        inputs, members = torch.from_numpy(observation).to(state), len(self._weights["head.bias"])
+        inputs = torch.from_numpy(observation).to(state.device).to(state.dtype)
+        members = len(self._weights["head.bias"])
         if self._own_weights:
             outputs, new = self.policy(state, inputs)
         else:
@@ -93,11 +97,13 @@ class Agent:
 
 
 def _sights(policy: Policy, population: Mapping[str, Tensor] | None) -> list[Sight]:
-    """One for each member, if the policy sees frames."""
+    """One for each member, if the policy sees frames. On a GPU, members look in one batch."""
     if not isinstance(encoder := policy.encoder, FrameEncoder):
         return []
     if population is None:
         return [Sight(encoder)]
+    if policy.head.weight.is_cuda:
+        return []
     names = list(encoder.state_dict())
     members = zip(*(population[f"encoder.{name}"] for name in names), strict=True)
     return [Sight(encoder, dict(zip(names, weights, strict=True))) for weights in members]

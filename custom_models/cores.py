@@ -1,5 +1,7 @@
 """The interface of a recurrent core, and the RNN, GRU and LSTM behind it."""
 
+import warnings
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
@@ -93,7 +95,19 @@ class CellCore(Core):
         return x, linear(h, self.weight_hh, self.bias_hh).chunk(gates, -1), h, c
 
     def read(self, state: Tensor, inputs: Tensor, head: nn.Linear) -> tuple[Tensor, Tensor]:
-        if not self.compiles:
-            return super().read(state, inputs, head)
-        weights = self.weight_ih, self.bias_ih, self.weight_hh, self.bias_hh
-        return compiled_scan(self.name, state, inputs, *weights, head.weight, head.bias)
+        if self.compiles:
+            weights = self.weight_ih, self.bias_ih, self.weight_hh, self.bias_hh
+            return compiled_scan(self.name, state, inputs, *weights, head.weight, head.bias)
+        outputs, state = self._library_scan(state, inputs)
+        return head(outputs), state
+
+    def _library_scan(self, state: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The function behind torch's own layer, which on a GPU is cuDNN's."""
+        layer = getattr(torch, "rnn_tanh" if self.name == "rnn" else self.name)
+        first = [part.contiguous() for part in state[None].split(self.output_size, -1)]
+        weights = self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
+        options = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False}
+        with warnings.catch_warnings(action="ignore"):  # that cuDNN copies the weights
+            hidden = first if len(first) == 2 else first[0]
+            outputs, *last = layer(inputs, hidden, weights, train=True, batch_first=True, **options)
+        return outputs, torch.cat(last, -1)[0]

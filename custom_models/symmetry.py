@@ -57,7 +57,7 @@ class Tying:
     def weights(self, values: Tensor) -> dict[str, Tensor]:
         """From `[..., size]` values, the weights by name, with the same leading axes."""
         return {
-            name: values.index_select(-1, self._index[name]).unflatten(-1, shape)
+            name: values.index_select(-1, self._index[name].to(values.device)).unflatten(-1, shape)
             for name, shape in self._shapes.items()
         }
 

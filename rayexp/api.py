@@ -5,7 +5,7 @@ import os
 import subprocess
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from rayexp.config import (
     ANALYSES,
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from rayexp.policies import RunPolicy
     from rayexp.studies.evaluation import Evaluation, Returns
 
-Study = TypeVar("Study", bound=StudyConfig)
 
 GALLERY_LEVELS, MAX_GALLERY_ROWS = 16, 64
 _MAY_CHANGE = (
@@ -170,7 +169,7 @@ def ui(port: int = 5000) -> None:
     subprocess.run(ui_command(port), check=True)
 
 
-def _prepare(
+def _prepare[Study: StudyConfig](
     kind: type[Study], policy: "RunPolicy | Location", env: Any, overrides: Overrides
 ) -> tuple["RunPolicy", Study]:
     config = study_config(kind, _trained(policy), env, overrides)
@@ -194,7 +193,9 @@ def _load(
     return policy if isinstance(policy, RunPolicy) else load_policy(policy)
 
 
-def study_config(kind: type[Study], trained: TrainConfig, env: Any, overrides: Overrides) -> Study:
+def study_config[Study: StudyConfig](
+    kind: type[Study], trained: TrainConfig, env: Any, overrides: Overrides
+) -> Study:
     """The settings with which to score or analyse a policy that was `trained` so."""
     task = trained.env.model_dump()
     if env is not None:

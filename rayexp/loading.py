@@ -7,7 +7,7 @@ from decimal import Decimal
 from numbers import Number
 from pathlib import Path
 from re import fullmatch
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -21,8 +21,6 @@ from rayexp.tuning.space import AxisText
 PRESETS = Path(__file__).parent / "presets"
 CAN_PRESETS = PRESETS / "can"
 MAX_FILE_BYTES = 2**16
-
-Config = TypeVar("Config", bound=Settings)
 
 
 class _Loader(yaml.BaseLoader):
@@ -72,7 +70,7 @@ def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def resolve(kind: type[Config], *layers: Mapping[str, Any]) -> Config:
+def resolve[Config: Settings](kind: type[Config], *layers: Mapping[str, Any]) -> Config:
     """Check the settings in `layers`, of which later ones win."""
     fields = dict(_fields(kind))
     nested: dict[str, Any] = {}

@@ -219,7 +219,7 @@ class Run:
                 stack.enter_context(FileLock(self.path / _LOCK).acquire(timeout=0))
                 if self.store:
                     stack.enter_context(self.store.locked())
-            except (Timeout, BlockingIOError):
+            except Timeout, BlockingIOError:
                 raise InputError(f"Another command is writing {self}. Wait, or stop it.") from None
             except OSError as error:
                 raise InputError(f"Can't write {self}: {error}. Choose another --out.") from None

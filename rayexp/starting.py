@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any
 
 from rayexp.addresses import check_reachable
 from rayexp.errors import InputError
-from rayexp.loading import Config, dump, flatten, read_yaml
+from rayexp.loading import dump, flatten, read_yaml
 from rayexp.runs import TRAIN, Location, Run, check_free, newest_run, runs_folder
+from rayexp.settings import Settings
 from rayexp.storage import is_uri
 from rayexp.tracking import Mirror, database_file, is_server, tracking_uri
 from rayexp.workers import Request, check_workers, has_cluster
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Command(Generic[Config]):
+class Command[Config: Settings]:
     """A command that starts or resumes a run. `kind` is what follows `rayexp` in the shell."""
 
     kind: str

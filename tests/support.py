@@ -19,6 +19,21 @@ SMALL = {
         "ppo.epochs": 2,
     },
 }
+SMALL_GAME = {
+    "env.timeout": 7,
+    "model.hidden_size": 8,
+    "model.encoder_size": 8,
+    "scoring.levels": 4,
+    "scoring.validation_levels": 2,
+}
+SMALL_GAMES = {
+    # In Starpilot even a few steps can differ in reward, which ES needs if it is to move.
+    "es": SMALL_GAME
+    | {"env.game": "starpilot", "env.timeout": 40}
+    | {"es.population": 8, "es.trials": 3, "es.trial_steps": 40},
+    "ppo": SMALL_GAME
+    | {"ppo.trials": 5, "ppo.trial_steps": 24, "ppo.sequence_length": 4, "ppo.minibatches": 3},
+}
 SMALL_ANALYSES = {
     "workers": 0,
     "cycles.max_steps": 300,

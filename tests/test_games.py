@@ -22,29 +22,13 @@ from rayexp.reproduction import AGENTS, PAPER, page, verdicts_of
 from rayexp.studies.subject import Subject
 from rayexp.training.ppo_data import RolloutsToBatch
 from rayexp.training.rollouts import collect
-from tests.support import SMALL_ANALYSES, same_weights, tracked_runs
+from tests.support import SMALL_ANALYSES, SMALL_GAMES, same_weights, tracked_runs
 
-SMALL_GAME = {
-    "env.timeout": 7,
-    "model.hidden_size": 8,
-    "model.encoder_size": 8,
-    "scoring.levels": 4,
-    "scoring.validation_levels": 2,
-}
 ROUGHLY = {"cycles.tolerance": 0.02, "cycles.max_steps": 2000}
-SMALL = {
-    "es": SMALL_GAME | {"es.population": 8, "es.trials": 3, "es.trial_steps": 10},
-    "ppo": SMALL_GAME
-    | {"ppo.trials": 5, "ppo.trial_steps": 24, "ppo.sequence_length": 4, "ppo.minibatches": 3},
-}
 
 
 def train(method, iterations, out=None, resume=False, **overrides):
-    # In Starpilot even a few steps can differ in reward, which ES needs if it is to move.
-    game = (
-        {"env.game": "starpilot", "env.timeout": 40, "es.trial_steps": 40} if method == "es" else {}
-    )
-    settings = SMALL[method] | game | {"stop.iterations": iterations} | overrides
+    settings = SMALL_GAMES[method] | {"stop.iterations": iterations} | overrides
     return rayexp.train(f"coinrun-{method}-gru", settings, out=out, resume=resume)
 
 
@@ -53,7 +37,7 @@ def train(method, iterations, out=None, resume=False, **overrides):
 )
 def test_the_learner_replays_uneven_trials_from_bytes(core, vision):
     model = {"model.core": core, "model.vision": vision}
-    policy = RunPolicy(train_config("coinrun-ppo-gru", SMALL["ppo"] | model))
+    policy = RunPolicy(train_config("coinrun-ppo-gru", SMALL_GAMES["ppo"] | model))
     module = PolicyModule(model_config={"policy": policy})
     rollouts = [collect(policy, 0, 0, 2), collect(policy, 0, 2, 5)]
     (batch,) = RolloutsToBatch()(

@@ -1,17 +1,13 @@
 """Runs experiments side by side in this process: their kernels release the GIL."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 from joblib import Parallel, cpu_count, delayed
 
 from rayexp.custom_models.attractor.simulation import compile_kernels
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def side_by_side(
+def side_by_side[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], workers: int | None
 ) -> Iterator[Result]:
     """The results come as they finish."""

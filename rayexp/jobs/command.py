@@ -56,8 +56,8 @@ def submit(words: Sequence[str] | str, *, address: str | None = None, detach: bo
             places = Places(words, marks)
             client = stack.enter_context(_client(address))
             found = _survey(client, folder / "survey", list(places.marks))
-        if found["python"] < [3, 11]:
-            raise InputError("The cluster's Python is older than 3.11, which rayexp needs.")
+        if found["python"] < [3, 14]:
+            raise InputError("The cluster's Python is older than 3.14, which rayexp needs.")
         entrypoint = shlex.join(
             ["python", "-P", "-m", "rayexp", *places.words(found["files"], package)]
         )
@@ -107,7 +107,7 @@ def _client(address: str | None) -> Iterator["JobSubmissionClient"]:
                 client = JobSubmissionClient(address)
             except AuthenticationError:
                 raise
-            except (ConnectionError, RequestException, RuntimeError, KeyError):
+            except ConnectionError, RequestException, RuntimeError, KeyError:
                 raise InputError(
                     f"{address} is not a Ray dashboard, whose port is often 8265."
                 ) from None

@@ -3,7 +3,7 @@
 import csv
 from contextlib import ExitStack
 from dataclasses import asdict, fields
-from typing import Any, TypeVar
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -15,8 +15,6 @@ from rayexp.runs import Run, as_json, write_csv
 from rayexp.studies.cycles import CycleStudy
 from rayexp.studies.evaluation import Evaluation, Returns
 from rayexp.studies.subject import Arrays, Study, Subject
-
-Kind = TypeVar("Kind", bound=Study)
 
 _ALWAYS = "seed", "device", "env", "split", "untrained_scale"
 _FINDING = "levels", "orbits", "cycles.max_period"
@@ -63,7 +61,9 @@ def save_study(run: Run, name: str, settings: dict[str, Any], study: Study) -> N
         run.remove(f"results/{name}.json")
 
 
-def load_study(run: Run, name: str, settings: dict[str, Any], kind: type[Kind]) -> Kind | None:
+def load_study[Kind: Study](
+    run: Run, name: str, settings: dict[str, Any], kind: type[Kind]
+) -> Kind | None:
     """The saved study, if it was made with these settings from the last checkpoint."""
     saved = run.result(name)
     if not saved or saved["settings"] != settings:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -24,7 +24,6 @@ from rayexp.progress import progress
 from rayexp.studies.tiles import each_tile
 
 Arrays = dict[str, NDArray[Any]]
-Result = TypeVar("Result")
 
 # An agent plays one tile on one thread, and what it has seen goes when it does.
 _TREES: WeakKeyDictionary[Agent, GameTree] = WeakKeyDictionary()
@@ -99,7 +98,7 @@ class Subject:
     def random(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.config.seed, *purpose])
 
-    def tiles(
+    def tiles[Result](
         self, title: str, count: int, play: Callable[[Agent, Integers], Result]
     ) -> list[Result]:
         """`play(agent, levels)` for each tile of the first `count` levels, showing progress."""
@@ -115,7 +114,7 @@ class Subject:
         return results
 
 
-def _sized(
+def _sized[Result](
     play: Callable[[Agent, Integers], Result], agent: Agent, levels: Integers
 ) -> tuple[int, Result]:
     return len(levels), play(agent, levels)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
-from typing import TypeVar
 
 from joblib import cpu_count
 
@@ -14,13 +13,10 @@ from rayexp.custom_models.loop import Integers
 from rayexp.envs.levels import pick_levels
 from rayexp.policies import RunPolicy, device_here
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 TILE_GAMES = 32  # an emulator can take 2 MB
 
 
-def each_tile(
+def each_tile[Result](
     policy: RunPolicy,
     config: StudyConfig,
     play: Callable[[Agent, Integers], Result],
@@ -38,7 +34,7 @@ def each_tile(
     return on_threads(lambda tile: play(Agent(placed), tile), tiles, config.workers)
 
 
-def on_threads(
+def on_threads[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], workers: int | None
 ) -> Iterator[Result]:
     threads = ThreadPoolExecutor(cpu_count() if workers is None else workers or 1)

@@ -26,10 +26,10 @@ _OFFSETS = 2**23
 class Noise:
     """Standard normal vectors of `size` values, one for each seed."""
 
-    def __init__(self, size: int, run_seed: int) -> None:
+    def __init__(self, size: int, run_seed: int, device: str = "cpu") -> None:
         table = np.random.default_rng([run_seed, 0]).standard_normal(_OFFSETS + size, np.float32)
-        self._vectors, self._run_seed = torch.from_numpy(table).unfold(0, size, 1), run_seed
-        self._table = table
+        self._vectors = torch.from_numpy(table).to(device).unfold(0, size, 1)
+        self._table, self._run_seed = table, run_seed
 
     def seeds(self, generation: int, pairs: int) -> Seeds:
         return np.random.default_rng([self._run_seed, 1, generation]).choice(_OFFSETS, pairs, False)

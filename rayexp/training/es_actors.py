@@ -23,8 +23,7 @@ class ESTrainer:
     def __init__(self, policy: RunPolicy, iteration: int, state: Mapping[str, Tensor]) -> None:
         self.policy, self._generation = policy, iteration
         config = policy.config
-        here = config.device if config.workers == 0 else "cpu"
-        self._scorer = Scorer(config.model_copy(update={"device": here}))
+        self._scorer = Scorer(config, config.device if config.workers == 0 else "cpu")
         self._mean = self._scorer.tying.read(policy)
         self._adam = Adam(self._mean, state)
 

@@ -14,7 +14,8 @@ from rayexp.policies import RunPolicy, make_env
 from rayexp.training.es import Fitness, Noise, Seeds
 
 # A tile is stepped as one batch: enough trials to hide Python's cost, few enough to stay in cache.
-_TILE_TRIALS, _TILE_GAMES, _TILE_VALUES = 512, 64, 2**22
+# On a GPU, as many as fit in a small share of its memory. Limits: mazes, games and values.
+_TILE = {"cpu": (512, 64, 2**22), "cuda": (2**14, 512, 2**27)}
 
 
 def adaptation(env: Maze, episodes: int | None) -> NDArray[np.float64]:
@@ -36,22 +37,17 @@ FITNESS = {"adaptation": adaptation, "last_episode": last_episode}
 class Scorer:
     """Holds nothing between calls, so any worker can score any tile, with the same result."""
 
-    def __init__(self, config: TrainConfig) -> None:
+    def __init__(self, config: TrainConfig, device: str | None = None) -> None:
         self._config, self._policy = config, RunPolicy(config)
+        self._device = device or config.device
         self.tying = self._policy.tying()
-        self.noise = Noise(self.tying.size, config.seed)
-        self._policy.to(config.device)
-        es = config.es
+        self.noise = Noise(self.tying.size, config.seed, self._device)
+        self._policy.to(self._device)
+        es, (mazes, games, most) = config.es, _TILE[config.device]
         values = sum(weight.numel() for weight in self._policy.parameters())
         values += es.trials * self._policy.core.state_size
-        pairs = (
-            min(
-                (_TILE_GAMES if config.game else _TILE_TRIALS) // es.trials,
-                _TILE_VALUES // values,
-                es.population // 4,
-            )
-            // 2
-        )
+        trials = games if config.game else mazes
+        pairs = min(trials // es.trials, most // values, es.population // 4) // 2
         # A power of two, so that tiles divide evenly among the usual numbers of workers.
         self.tile_pairs: int = 2 ** (max(pairs, 1).bit_length() - 1)
 
@@ -59,7 +55,8 @@ class Scorer:
         self, mean: Floats, sigma: float, generation: int, first: int, seeds: Seeds
     ) -> tuple[Fitness, int]:
         """The fitness of the pairs from number `first` on, and the steps that they took."""
-        config, trials, center = self._config, self._config.es.trials, torch.tensor(mean)
+        config, trials = self._config, self._config.es.trials
+        center = torch.tensor(mean, device=self._device)
         fitness, steps = np.empty((len(seeds), 2)), 0
         for start in range(0, len(seeds), self.tile_pairs):
             tile = slice(start, start + self.tile_pairs)
@@ -92,8 +89,7 @@ class Scorer:
     ) -> Maze | Procgen:
         """Play each member's share of `levels`, and return the environment with its tally."""
         es, env = self._config.es, make_env(self._config.env_at(generation))
-        weights = {k: v.to(self._config.device) for k, v in self.tying.weights(members).items()}
-        agent = Agent(self._policy, weights, fixed_point=es.fixed_point)
+        agent = Agent(self._policy, self.tying.weights(members), fixed_point=es.fixed_point)
         forgets = self._policy.forgets_failures
         loop = Loop(agent, env, levels, forget_failures=forgets, episodes=es.episodes)
         for _ in range(es.trial_steps):
