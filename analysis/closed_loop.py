@@ -7,7 +7,7 @@ import numpy as np
 
 from rayexp.analysis.cycles import Status, find_closures, minimal_period, status, transients
 from rayexp.analysis.systems import ClosedLoop
-from rayexp.custom_models.loop import Flags, Integers, Loop, Step
+from rayexp.custom_models.loop import Actions, Flags, Loop, Step
 
 
 @dataclass(frozen=True)
@@ -31,16 +31,21 @@ class LevelCycle:
 class _Recorded(ClosedLoop):
     def __init__(self, loop: Loop) -> None:
         super().__init__(loop)
-        self.actions: list[Integers] = []
+        self.actions: list[Actions] = []
 
     def step(self, active: Flags) -> Step:
         step = super().step(active)
-        self.actions.append(step.actions.astype(np.int16))
+        self.actions.append(step.actions.astype(np.float32))
         return step
 
 
 def closed_loop_cycles(
-    start: Callable[[], Loop], *, tolerance: float, max_steps: int, max_period: int
+    start: Callable[[], Loop],
+    *,
+    tolerance: float,
+    max_steps: int,
+    max_period: int,
+    action_tolerance: float = 0.0,
 ) -> list[LevelCycle]:
     """One result for each trial of the loop that `start` begins afresh."""
     system = _Recorded(start())
@@ -65,7 +70,7 @@ def closed_loop_cycles(
         # An episode's clock is in the context, so an agent that stands still closes at the timeout.
         period = whole if solved[row] else minimal_period(orbits[row], tolerance)
         played = actions[row, : found.steps[row]]
-        changes = np.flatnonzero(played[:-period] != played[period:])
+        changes = np.nonzero(np.abs(played[:-period] - played[period:]) > action_tolerance)[0]
         return LevelCycle(
             status="cycle" if solved[row] else status(period, False),
             solves=bool(0 < solved[row] == ended[row]),

@@ -92,9 +92,7 @@ def transients(leader: System, follower: System, closures: Closures, tolerance: 
         leader.step(step < closures.period)
     transient, active = closures.earlier_steps.copy(), closures.period > 0
     while True:
-        gap = gaps(
-            _numpy(leader.state), leader.context, _numpy(follower.state), follower.context, active
-        )
+        gap = gaps(*_point(leader), *_point(follower), active)
         active = active & (gap > tolerance) & (transient < closures.steps)
         if not active.any():
             return transient
@@ -143,10 +141,10 @@ def _watch(
 ) -> tuple[Integers, Gaps, Gaps, Gaps]:
     """The first lag that returns (0 if none), its gap, and the least gap before it and overall."""
     lag, (gap, miss, nearest) = np.zeros(len(active), np.int64), np.full((3, len(active)), np.inf)
-    waiting, start = active.copy(), _numpy(anchor)
+    waiting, start = active.copy(), (_numpy(anchor), _exact(system, context))
     for step in range(1, length + 1):
         system.step(active)
-        distance = gaps(_numpy(system.state), system.context, start, context, active)
+        distance = gaps(*_point(system), *start, active)
         if (returned := waiting & (distance <= tolerance)).any():
             lag[returned], gap[returned], miss[returned] = (
                 step,
@@ -156,6 +154,14 @@ def _watch(
             waiting[returned] = False
         np.minimum(nearest, distance, out=nearest)
     return lag, gap, miss, nearest
+
+
+def _point(system: System) -> tuple[NDArray[Any], Integers]:
+    return _numpy(system.state), _exact(system, system.context)
+
+
+def _exact(system: System, context: Integers) -> Integers:
+    return np.ascontiguousarray(context[:, system.exact])
 
 
 def _numpy(state: Tensor) -> NDArray[Any]:

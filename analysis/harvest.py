@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from rayexp.custom_models.loop import Flags, Floats, Integers, Loop
 Start = Callable[[Integers], Loop]
 
 _FIRST_WINDOW = 128
-_SOLVED, _FAILED = 1, 2  # the low bits of a step's code; the action is above them
+_SOLVED, _FAILED = 1, 2  # a step's codes
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,19 @@ class Orbit:
         """Whether both take one path, and their centroids are within `SAME_ORBIT`."""
         return (
             other is not None
-            and sorted(self.path[1:].tolist()) == sorted(other.path[1:].tolist())
+            and len(self.path) == len(other.path)
+            and _same_places(self.path[1:], other.path[1:])
             and bool(np.mean((self.centroid - other.centroid) ** 2) < SAME_ORBIT**2)
         )
+
+
+def _same_places(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    """In any order: exactly in cells, and otherwise to a hundredth of the path's extent."""
+    if first.dtype.kind == "i":
+        return sorted(first.tolist()) == sorted(second.tolist())
+    return bool(
+        np.abs(np.sort(first, 0) - np.sort(second, 0)).max() <= 0.01 * np.ptp(first, 0).max()
+    )
 
 
 def resumed(start: Start, levels: Integers, state: Tensor | Floats, context: Integers) -> Loop:
@@ -69,24 +80,26 @@ def find_orbits(
     max_steps: int,
     max_period: int,
     patience: int | None = None,
+    action_tolerance: float = 0.0,
 ) -> list[Orbit | None]:
     """Where each trial of `loop` ends up; by default, of a fresh one on `levels`.
 
     A trial plays until its actions repeat. Its observations then drive it in open loop, where it
     can be accelerated. If an action changes on the way, it goes back to play from that state.
     It is given up after `patience` failures in a row, or if its level lasts only one step.
+    Continuous actions count as the same within `action_tolerance`.
     """
     loop = loop or start(levels)
     found: list[Orbit | None] = [None] * len(levels)
     rows, limit = np.arange(len(levels)), patience or np.iinfo(np.int32).max
     failures = limit * start(levels).env.one_step()
     for window in _windows(max_period):
-        codes, failures = _play(loop, window, failures, limit)
+        codes, actions, failures = _play(loop, window, failures, limit)
         # A trial that fails twice in a window, and solves nothing, is given up too.
         ended = ((codes & _FAILED > 0).sum(1) > 1) & ~(codes & _SOLVED).any(1) & (not patience)
         ended |= failures >= limit
-        period = _action_periods(codes, max_period) * ~ended
-        if laps := _record(loop, period):
+        period = _action_periods(codes, actions, action_tolerance, max_period) * ~ended
+        if laps := _record(loop, period, action_tolerance):
             tried = list(laps)
             settled = settle(
                 Driver(loop.agent.policy, [laps[i][0] for i in tried]),
@@ -123,40 +136,49 @@ def _windows(max_period: int) -> list[int]:
 
 def _play(
     loop: Loop, steps: int, failures: Integers, limit: int
-) -> tuple[NDArray[np.int32], Integers]:
-    """A code for each trial and step, of its action and of how it ended an episode.
+) -> tuple[NDArray[np.int32], Floats, Integers]:
+    """For each trial and step, a code of how it ended an episode, and its action as a row.
 
     A trial stops when its count of `failures` in a row reaches `limit`.
     """
-    actions, ended, solved = np.empty((3, steps, len(loop.state)), np.int32)
+    (ended, solved), actions = np.empty((2, steps, len(loop.state)), np.int32), []
     for t in range(steps):
         loop.active = failures < limit
-        _, actions[t], _, ended[t], solved[t] = loop.step()
+        _, action, _, ended[t], solved[t] = loop.step()
+        actions.append(action)
         failures = (failures + ended[t]) * (1 - solved[t])
-    codes = 4 * actions + _SOLVED * solved + _FAILED * (ended > solved)
-    return np.ascontiguousarray(codes.T), failures
+    codes = _SOLVED * solved + _FAILED * (ended > solved)
+    rows = np.atleast_3d(np.stack(actions, 1, dtype=np.float32))
+    return np.ascontiguousarray(codes.T), rows, failures
 
 
 @njit(cache=True, nogil=True)
-def _action_periods(codes: NDArray[np.int32], max_period: int) -> Integers:
+def _action_periods(
+    codes: NDArray[np.int32], actions: Floats, tolerance: float, max_period: int
+) -> Integers:
     """The least period of each row's second half, if it fits twice and only solves; else 0."""
     length = codes.shape[1]
     periods = np.zeros(len(codes), np.int64)
     for row, code in enumerate(codes):
-        tail = code[length // 2 :]
+        tail, taken = code[length // 2 :], actions[row, length // 2 :]
         if (tail & _FAILED).any() or not (tail & _SOLVED).any():
             continue
         for period in range(1, min(length // 4, max_period) + 1):
-            t = period
-            while t < len(tail) and tail[t] == tail[t - period]:
+            t, same = period, True
+            while t < len(tail) and same:
+                same = tail[t] == tail[t - period]
+                for k in range(taken.shape[1]):
+                    same &= abs(taken[t, k] - taken[t - period, k]) <= tolerance
                 t += 1
-            if t == len(tail):
+            if same:
                 periods[row] = period
                 break
     return periods
 
 
-def _record(loop: Loop, period: Integers) -> dict[int, tuple[Drive, Integers, Integers, Integers]]:
+def _record(
+    loop: Loop, period: Integers, tolerance: float
+) -> dict[int, tuple[Drive, Integers, Integers, Integers]]:
     """Play on to an episode's start, and record one period of each trial that then repeats."""
     env, waiting = loop.env, period > 0
     for _ in range(period.max()):
@@ -167,7 +189,10 @@ def _record(loop: Loop, period: Integers) -> dict[int, tuple[Drive, Integers, In
     period = period[rows]
     first, total = np.cumsum(period) - period, int(period.sum())
     seen = np.empty((total, env.observation_size), np.float32)
-    actions, origin = np.empty(total, np.int64), env.position()
+    actions = (
+        np.empty((total, env.action_count), "f") if env.continuous else np.empty(total, np.int64)
+    )
+    origin = env.position()
     places = np.empty((total, origin.shape[1]), origin.dtype)
     ended: Flags = np.empty(total, bool)
     failed = np.zeros(len(waiting), bool)
@@ -181,12 +206,13 @@ def _record(loop: Loop, period: Integers) -> dict[int, tuple[Drive, Integers, In
         places[at] = env.last_position()[moving]
         failed |= step.ended > step.solved
 
-    repeats = (env.snapshot() == context).all(1) & ~failed
+    repeats = (env.snapshot() == context)[:, env.exact].all(1) & ~failed
     laps = {}
     for row, begin, length in zip(rows, first, period, strict=True):
         lap = slice(begin, begin + length)
         if repeats[row]:
             path = np.concatenate([origin[row : row + 1], places[lap]])
             lengths = np.diff(np.flatnonzero(ended[lap]), prepend=-1)
-            laps[int(row)] = Drive(seen[lap], actions[lap]), context[row], path, lengths
+            drive = Drive(seen[lap], actions[lap], tolerance, env.forgetful)
+            laps[int(row)] = drive, context[row], path, lengths
     return laps

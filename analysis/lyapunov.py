@@ -1,6 +1,5 @@
-"""Finite-time Lyapunov indicators (the limit-cycle paper's Equation 3), from pairs of rollouts."""
+"""Lyapunov indicators from pairs of rollouts (the limit-cycle paper's Equation 3), and spectra."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from rayexp.analysis.systems import Driven, StepFunction, System, checked_start
+from rayexp.analysis.systems import Driven, StepFunction, System, checked_start, in_double
 from rayexp.custom_models.loop import Integers
 
 
@@ -43,7 +42,7 @@ def paired_exponents(system: System, steps: int, random: np.random.Generator) ->
         direction = (shadow - nominal) / scale
         after = direction.norm(dim=1)
         together = (system.context[:count] == system.context[count:]).all(1)
-        cleared = ~system.state.any(1).view(2, count).any(0)
+        cleared = (system.state == system.cleared).all(1).view(2, count).all(0)
         usable = together & (after.isfinite() & ~cleared).numpy(force=True)
         total += np.where(usable, (after.clamp_min(eps) / before).log().numpy(force=True), 0)
         counted += usable
@@ -65,6 +64,68 @@ def lyapunov_exponent(
     The arguments are those of `find_cycle`. The state is taken to double precision if `step`
     accepts that, since in single precision a chaotic orbit soon rounds onto a periodic one.
     """
+    start, drive = _start(step, state, inputs, steps)
+    pair = Driven(step, start.repeat(2, 1), drive)
+    return float(paired_exponents(pair, steps, np.random.default_rng(0)).exponent[0])
+
+
+@torch.no_grad()
+def lyapunov_spectrum(
+    step: StepFunction,
+    state: Tensor | ArrayLike,
+    inputs: Tensor | ArrayLike | None = None,
+    steps: int = 1000,
+    count: int | None = None,
+) -> NDArray[np.float64]:
+    """All the Lyapunov exponents of `step(state, input)` or the largest `count`, per step, falling.
+
+    The arguments are those of `find_cycle`, and torch must be able to differentiate `step`. A tenth
+    as many steps again are spent on reaching the attractor, and on aligning the tangent vectors.
+    """
+    start, drive = _start(step, state, inputs, steps)
+    if not 1 <= (count := start.shape[1] if count is None else count) <= start.shape[1]:
+        raise ValueError(f"count must be from 1 to the state's size, not {count}.")
+    spare, states = steps // 10, [start]
+    phases = torch.arange(steps + 2 * spare)[:, None]
+    seen = None if drive is None else drive[phases % len(drive)]
+    for t in range(len(phases) - 1):
+        states.append(step(states[-1].clone(), None if seen is None else seen[t]))
+    if not states[-1].isfinite().all():
+        raise ValueError("The trajectory diverges from this state.")
+    later = None if seen is None else seen[spare:]
+    return exponents_along(step, torch.stack(states[spare:]), later, count, spare)[0]
+
+
+def exponents_along(
+    step: StepFunction, states: Tensor, inputs: Tensor | None, count: int, spare: int
+) -> NDArray[np.float64]:
+    """`[trajectories, count]`, from `[steps, trajectories, ...]` states and inputs.
+
+    An orthonormal frame is pulled back through the steps, last first, which gives the exponents
+    that pushing one forward does. Its first `spare` steps only align it.
+    """
+    _, batch, size = states.shape
+    first = np.linalg.qr(np.random.default_rng(0).standard_normal((size, count))).Q
+    frame, total = (
+        torch.from_numpy(first).to(states).expand(batch, -1, -1),
+        np.zeros((batch, count)),
+    )
+    for done, t in enumerate(reversed(range(len(states)))):
+        with torch.enable_grad():
+            copies = states[t].repeat_interleave(count, 0).requires_grad_()
+            drive = None if inputs is None else inputs[t].repeat_interleave(count, 0)
+            (pulled,) = torch.autograd.grad(
+                step(copies.clone(), drive), copies, frame.mT.flatten(0, 1)
+            )
+        frame, triangle = torch.linalg.qr(pulled.view(batch, count, size).mT)
+        growth = triangle.diagonal(0, 1, 2).abs().clamp_min(torch.finfo(states.dtype).eps)
+        total += (done >= spare) * growth.log().numpy(force=True)
+    return -np.sort(-total) / (len(states) - spare)
+
+
+def _start(
+    step: StepFunction, state: Tensor | ArrayLike, inputs: Tensor | ArrayLike | None, steps: int
+) -> tuple[Tensor, Tensor | None]:
     start, drive = checked_start(state, inputs)
     if steps < 1:
         raise ValueError(f"steps must be at least 1, not {steps}.")
@@ -72,10 +133,6 @@ def lyapunov_exponent(
     def first_step(state: Tensor) -> Tensor:
         return step(state.clone(), None if drive is None else drive[:1])
 
-    with suppress(RuntimeError):
-        if first_step(start.double()).dtype == torch.float64:
-            start = start.double()
-    if not first_step(start).isfinite().all():
+    if not first_step(start := in_double(first_step, start)).isfinite().all():
         raise ValueError("step gives NaN or infinity from this state.")
-    pair = Driven(step, start.repeat(2, 1), drive)
-    return float(paired_exponents(pair, steps, np.random.default_rng(0)).exponent[0])
+    return start, drive

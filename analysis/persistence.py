@@ -47,7 +47,7 @@ class Trials:
     @property
     def recovery(self) -> float:
         """Of the states that were held, the share that came back from the kick."""
-        return float(self.recovered.sum() / max(self.held.sum(), 1))
+        return float(self.recovered.sum() / (self.held.sum() or 1))
 
     def by_move(self, flags: Flags) -> dict[str, float]:
         names = np.array([f"{start}→{end}" for start, end in self.transitions[["start", "target"]]])

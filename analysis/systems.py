@@ -1,6 +1,7 @@
 """The two kinds of trajectory that are searched for cycles: driven, and in closed loop."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol
 
 import numpy as np
@@ -14,7 +15,15 @@ StepFunction = Callable[..., Tensor]
 
 
 class System(Protocol):
-    """A batch of deterministic trajectories, each with a real `state` and a discrete `context`."""
+    """A batch of deterministic trajectories, each with a real `state` and a discrete `context`.
+
+    In a cycle, the context's `exact` columns repeat. A state that is `cleared` has been reset.
+    """
+
+    exact: slice
+
+    @property
+    def cleared(self) -> Tensor | float: ...
 
     @property
     def state(self) -> Tensor: ...
@@ -30,6 +39,9 @@ class System(Protocol):
 class Driven:
     """`step(state, input)` under a periodic drive, or none. The context is the drive's phase."""
 
+    exact = slice(None)
+    cleared: Tensor | float = 0.0
+
     def __init__(self, step: StepFunction, state: Tensor, inputs: Tensor | None) -> None:
         self._step, self._inputs = step, inputs
         self.restore(state, np.zeros((len(state), 1), np.int64))
@@ -43,6 +55,14 @@ class Driven:
         self.state = torch.where(moving, self._step(self.state.clone(), drive), self.state)
         if self._inputs is not None:
             self.context = (self.context + active[:, None]) % len(self._inputs)
+
+
+def in_double(advance: Callable[[Tensor], Tensor], state: Tensor) -> Tensor:
+    """`state` in double precision, if `advance` accepts that."""
+    with suppress(RuntimeError):
+        if advance(state.double().clone()).dtype == torch.float64:
+            return state.double()
+    return state
 
 
 def checked_start(
@@ -63,7 +83,7 @@ class ClosedLoop:
     """An agent in its environment. The context is the environment's snapshot."""
 
     def __init__(self, loop: Loop) -> None:
-        self.loop = loop
+        self.loop, self.exact, self.cleared = loop, loop.env.exact, loop.initial
 
     @property
     def state(self) -> Tensor:

@@ -43,6 +43,7 @@ class Verdict:
     estimate: Estimate | None = None
     control: str | None = None
     control_estimate: Estimate | None = None
+    note: str | None = None
 
 
 def resampled(statistic: Callable[[Matrix], Matrix], samples: int) -> Matrix:

@@ -40,7 +40,7 @@ class Agent:
             policy.on_features() if self._sights else deepcopy(policy).requires_grad_(False)
         )
         self._own_weights = population is None
-        own = {name: weight[None] for name, weight in policy.state_dict().items()}
+        own = {name: weight.data[None] for name, weight in policy.named_parameters()}
         self._weights = weights = {name: (population or own)[name] for name in own}
         self._kernel = None
         if not policy.core.compiles:
@@ -86,11 +86,14 @@ class Agent:
         inputs = torch.from_numpy(observation).to(state.device).to(state.dtype)
         members = len(self._weights["head.bias"])
         if self._own_weights:
-            outputs, new = self.policy(state, inputs)
-        else:
-            grouped = state.unflatten(0, (members, -1)), inputs.unflatten(0, (members, -1))
-            by_member = vmap(partial(functional_call, self.policy))(self._weights, grouped)
-            outputs, new = (tensor.flatten(0, 1) for tensor in by_member)
+            rows = slice(None) if active.all() else torch.from_numpy(np.flatnonzero(active))
+            outputs = state.new_zeros(len(state), self.policy.head.out_features)
+            if active.any():
+                outputs[rows], state[rows] = self.policy(state[rows], inputs[rows])
+            return outputs.float().cpu().numpy()
+        grouped = state.unflatten(0, (members, -1)), inputs.unflatten(0, (members, -1))
+        by_member = vmap(partial(functional_call, self.policy))(self._weights, grouped)
+        outputs, new = (tensor.flatten(0, 1) for tensor in by_member)
         moving = torch.from_numpy(active).to(state.device)[:, None]
         torch.where(moving, new, state, out=state)
         return outputs.float().cpu().numpy()

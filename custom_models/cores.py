@@ -11,7 +11,7 @@ from rayexp.custom_models.kernels.scan import compiled_scan
 
 
 class Core(nn.Module):
-    """A recurrent map on a flat `[batch, state_size]` state, which starts at zero.
+    """A recurrent map on a flat `[batch, state_size]` state.
 
     Calling a core takes one step: `core(state, inputs) -> (output, state)`.
     `memory` is the part of the state that stores the past, as opposed to buffering inputs.
@@ -30,6 +30,9 @@ class Core(nn.Module):
     def compiles(self) -> bool:
         """Whether the compiled kernels apply."""
         return all(w.is_cpu and w.dtype == torch.float32 for w in self.parameters())
+
+    def initial(self, batch: int) -> Tensor:
+        return next(self.parameters()).new_zeros(batch, self.state_size)
 
     def kept(self, state: Tensor, inputs: Tensor) -> Tensor:
         """The share of each state value that a step carries over directly, through a gate."""

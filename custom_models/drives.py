@@ -14,7 +14,7 @@ from torch.nn.functional import linear, pad
 from rayexp.custom_models.cores import CellCore
 from rayexp.custom_models.kernels import matmul
 from rayexp.custom_models.kernels.drive import drive_kernel, rounded
-from rayexp.custom_models.loop import Floats, Integers
+from rayexp.custom_models.loop import Actions, Floats, Integers
 from rayexp.custom_models.mamba import MambaCore
 from rayexp.custom_models.mamba_drives import MambaDrives
 from rayexp.custom_models.policy import Policy
@@ -25,10 +25,16 @@ _RELATIVE_NOISE = 1e-3
 
 @dataclass(frozen=True)
 class Drive:
-    """One period: `observations[t]` goes in, and `actions[t]` is what the agent then chose."""
+    """One period: `observations[t]` goes in, and `actions[t]` is what the agent then chose.
+
+    A continuous action is the same if it is within `tolerance`. If it is `forgetful`, memory is
+    cleared at the period's end.
+    """
 
     observations: Floats
-    actions: Integers
+    actions: Actions
+    tolerance: float = 0.0
+    forgetful: bool = False
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -39,6 +45,7 @@ class Trip(NamedTuple):
 
     `kept` is the share of each state value that survives it by the direct path, through the gates.
     `margin` is the least lead of the recorded action's logit, and `wrong` counts steps with none.
+    A continuous action's lead is what is left of its tolerance.
     """
 
     state: Tensor
@@ -62,14 +69,16 @@ class Driver:
         self._drives = drives
         self.periods = np.array([len(drive) for drive in drives])
         self._first = np.cumsum(self.periods) - self.periods
-        self._actions = np.concatenate([drive.actions for drive in drives]).astype(np.int64)
+        actions = np.concatenate([drive.actions for drive in drives])
+        self._continuous = actions.ndim > 1
+        self._actions = actions if self._continuous else actions.astype(np.int64)
         seen = np.concatenate([drive.observations for drive in drives])
         keys = seen.view(np.dtype((np.void, seen[0].nbytes))).ravel()
         _, distinct, self._frames = np.unique(keys, return_index=True, return_inverse=True)
         self._inputs = policy.encoder(torch.from_numpy(seen[distinct]).to(policy.head.weight))
         self._kernel: Callable[..., None] | None = None
         self._anchor: Tensor | None = None
-        if isinstance(core := policy.core, CellCore) and core.compiles:
+        if isinstance(core := policy.core, CellCore) and core.compiles and not self._continuous:
             self._anchor = None if near is None else near.float()
             self._kernel = drive_kernel(core.name, near is not None)
             self._weights = self._kernel_weights(core)
@@ -115,6 +124,9 @@ class Driver:
             self._kernel(moved, *steps, *self._weights, *measures)
         else:
             self._torch_trips(trip, first, period, periods)
+        if self._drives[0].forgetful:
+            trip.state.copy_(self.policy.initial_state(1))
+            trip.kept.zero_()
         trip.centroid.div_(torch.from_numpy(period).to(state)[:, None])
         return trip if in_order else Trip(*(tensor[np.argsort(order)] for tensor in trip))
 
@@ -131,7 +143,7 @@ class Driver:
 
     def _torch_trips(self, trip: Trip, first: Integers, period: Integers, periods: int) -> None:
         """The rows are in falling order of `period`."""
-        core, mamba, longest = self.policy.core, self._mamba, period.max(initial=0)
+        core, mamba, longest = self.policy.core, self._mamba, int(period.max(initial=0))
         for lap in range(periods):
             for measure, start in zip(trip[1:], (1, 0, torch.inf, 0), strict=True):
                 measure.fill_(start)
@@ -160,7 +172,10 @@ class Driver:
         row, action = (
             torch.from_numpy(v).to(logits.device) for v in (rows, self._actions[places, None])
         )
-        lead = logits.gather(1, action)[:, 0] - logits.scatter(1, action, -torch.inf).amax(1)
+        if self._continuous:
+            lead = self._drives[0].tolerance - (logits.clamp(-1, 1) - action[:, 0]).abs().amax(1)
+        else:
+            lead = logits.gather(1, action)[:, 0] - logits.scatter(1, action, -torch.inf).amax(1)
         trip.margin.scatter_reduce_(0, row, lead, "amin")
         trip.wrong.index_add_(0, row, (~(lead > 0)).long())
 

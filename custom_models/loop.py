@@ -1,6 +1,7 @@
 """The policy-environment loop that training, evaluation and every analysis share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,10 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rayexp.custom_models.agent import Agent
+from rayexp.custom_models.policy import Policy
 
 Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]
 Integers = NDArray[np.int64]
+Actions = NDArray[Any]  # an integer for each trial or, if continuous, a row of floats from -1 to 1
 
 
 class Outcome(NamedTuple):
@@ -33,11 +36,14 @@ class Trials(Protocol):
     observation_size: int
     action_count: int
     observation: NDArray[Any]  # [trials, observation_size] floats or bytes, changed by each step
+    continuous: bool = False
+    forgetful: bool = False  # whether an agent's memory is to be cleared after every episode
+    exact: slice = slice(None)  # the columns of a snapshot that repeat exactly in a cycle
 
     def start(self, levels: Integers) -> None:
         """Begin one trial for each level."""
 
-    def step(self, actions: Integers, active: Flags) -> Outcome:
+    def step(self, actions: Actions, active: Flags) -> Outcome:
         """Act in the `active` trials."""
 
     def snapshot(self) -> Integers:
@@ -61,7 +67,7 @@ class Trials(Protocol):
 
 class Step(NamedTuple):
     readings: Floats
-    actions: Integers
+    actions: Actions
     reward: Floats
     ended: Flags
     solved: Flags
@@ -96,12 +102,25 @@ def sample(logits: Floats, draws: NDArray[np.float64]) -> Integers:
     return actions
 
 
+def best(readings: Floats, continuous: bool) -> Actions:
+    return readings.clip(-1, 1) if continuous else greedy(readings)
+
+
+def drawn(policy: Policy, readings: Floats, draws: NDArray[np.float64]) -> Actions:
+    """Actions as PPO takes them, given `policy.draws` uniform numbers for each trial."""
+    if policy.log_std is None:
+        return sample(readings, draws[:, 0])
+    noise = torch.special.ndtri(torch.tensor(draws).clamp_min(1e-16)).float()
+    return readings + (policy.log_std.detach().cpu().exp() * noise).numpy()
+
+
 class Loop:
     """An agent playing a batch of trials, one for each of `levels`.
 
-    Memory starts at zero and is kept from episode to episode. With `forget_failures` it is cleared
-    after an episode that ends unsolved, as in the limit-cycle paper's Algorithm 1. A trial stops
-    being `active`, and stands still, after `episodes` episodes or when the caller says so.
+    Memory is kept from episode to episode, unless the environment is `forgetful`. With
+    `forget_failures` it is cleared after an episode that ends unsolved, as in the limit-cycle
+    paper's Algorithm 1. A trial stops being `active`, and stands still, after `episodes` episodes
+    or when the caller says so. Actions are the best ones, unless `choose` is given.
     """
 
     def __init__(
@@ -112,21 +131,25 @@ class Loop:
         *,
         forget_failures: bool,
         episodes: int | None = None,
-        choose: Callable[[Floats], Integers] = greedy,
+        choose: Callable[[Floats], Actions] | None = None,
     ) -> None:
         env.start(levels)
         self.agent, self.env = agent, env
         self.state: Tensor = agent.policy.initial_state(len(levels))
         self.active = np.ones(len(levels), bool)
-        self._forget_failures, self._episodes, self._choose = forget_failures, episodes, choose
+        self.initial, self.forgetful = agent.policy.initial_state(1), env.forgetful
+        self._forget_failures, self._episodes = forget_failures, episodes
+        self._choose = choose or partial(best, continuous=env.continuous)
         self._finished = np.zeros(len(levels), np.int32)
 
     def step(self) -> Step:
         readings = self.agent.step(self.state, self.env.observation, self.active)
         actions = self._choose(readings[:, : self.env.action_count])
         outcome = self.env.step(actions, self.active)
-        if self._forget_failures and (failed := outcome.ended > outcome.solved).any():
-            self.state[torch.from_numpy(failed)] = 0
+        if self.forgetful or self._forget_failures:
+            cleared = outcome.ended if self.forgetful else outcome.ended > outcome.solved
+            if cleared.any():
+                self.state[torch.from_numpy(cleared)] = self.initial
         if self._episodes is not None:
             self._finished += outcome.ended
             self.active &= self._finished < self._episodes
@@ -134,7 +157,7 @@ class Loop:
 
     def renew(self, rows: Integers) -> None:
         """Start afresh in rows where the environment has begun new trials."""
-        self.state[rows], self.active[rows], self._finished[rows] = 0, True, 0
+        self.state[rows], self.active[rows], self._finished[rows] = self.initial, True, 0
 
     def run(self, steps: int) -> None:
         """Take `steps` steps, or fewer if every trial stops."""

@@ -1,5 +1,6 @@
 """A recurrent policy: an optional encoder, a core and a linear head."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Self
 
@@ -10,11 +11,14 @@ from rayexp.custom_models.cores import CellCore, Core
 from rayexp.custom_models.mamba import MambaCore
 from rayexp.custom_models.vision import FRAME_SIZE, FrameEncoder, Vision
 
+_FIRST_LOG_STD = -0.5
+
 
 class Policy(nn.Module):
     """Calling it takes one step: `policy(state, observation) -> (readings, state)`.
 
-    `readings[..., :action_count]` are the logits. With a `critic`, the last one is the value.
+    `readings[..., :action_count]` are the logits, or the means of `continuous` actions. With a
+    `critic`, the last one is the value. `core` is a name, or makes a core from two sizes.
     With `vision`, an observation begins with a frame, of which `encoder_size` features are taken.
     """
 
@@ -23,16 +27,17 @@ class Policy(nn.Module):
         observation_size: int,
         action_count: int,
         *,
-        core: str = "gru",
+        core: str | Callable[[int, int], Core] = "gru",
         hidden_size: int = 128,
         vision: Vision | None = None,
         encoder_size: int = 0,
         memory_bias: float = 0.0,
         critic: bool = False,
+        continuous: bool = False,
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.action_count = action_count
+        self.action_count, self.draws = action_count, action_count if continuous else 1
         features = encoder_size or observation_size
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
@@ -42,12 +47,15 @@ class Policy(nn.Module):
                 features += observation_size - FRAME_SIZE
             elif encoder_size:
                 self.encoder = nn.Sequential(nn.Linear(observation_size, features), nn.ReLU())
-            self.core: Core = (
-                MambaCore(features, hidden_size)
-                if core == "mamba"
-                else CellCore(core, features, hidden_size, memory_bias)
-            )
-            self.head = nn.Linear(hidden_size, action_count + critic)
+            if not isinstance(core, str):
+                self.core = core(features, hidden_size)
+            elif core == "mamba":
+                self.core = MambaCore(features, hidden_size)
+            else:
+                self.core = CellCore(core, features, hidden_size, memory_bias)
+            self.head = nn.Linear(self.core.output_size, action_count + critic)
+        self.continuous, spread = continuous, torch.full([action_count], _FIRST_LOG_STD)
+        self.log_std = nn.Parameter(spread) if continuous and critic else None
 
     @property
     def input_weight(self) -> str:
@@ -62,7 +70,7 @@ class Policy(nn.Module):
         return copy
 
     def initial_state(self, batch: int) -> Tensor:
-        return self.head.weight.new_zeros(batch, self.core.state_size)
+        return self.core.initial(batch)
 
     def forward(self, state: Tensor, observation: Tensor) -> tuple[Tensor, Tensor]:
         output, state = self.core(state, self.encoder(observation))

@@ -4,7 +4,9 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Any, Self
 
+import torch
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.distribution.torch.torch_distribution import TorchDiagGaussian
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
@@ -44,10 +46,14 @@ class PolicyModule(TorchRLModule, ValueFunctionAPI):
 
     def setup(self) -> None:
         self.policy: Policy = deepcopy(self.model_config["policy"])
-        self.action_dist_cls = Categorical
+        self.action_dist_cls = Categorical if self.policy.log_std is None else TorchDiagGaussian
 
     def get_initial_state(self) -> dict[str, Tensor]:
         return {"flat": self.policy.initial_state(1)[0]}
+
+    def distribution_inputs(self, readings: Tensor) -> Tensor:
+        spread = self.policy.log_std
+        return readings if spread is None else torch.cat([readings, spread.expand_as(readings)], -1)
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:
         policy, state, seen = self.policy, batch[Columns.STATE_IN]["flat"], batch[Columns.OBS]
@@ -61,7 +67,7 @@ class PolicyModule(TorchRLModule, ValueFunctionAPI):
                 state, inputs.index_put([played], features), policy.head
             )
         return {
-            Columns.ACTION_DIST_INPUTS: readings[..., :-1],
+            Columns.ACTION_DIST_INPUTS: self.distribution_inputs(readings[..., :-1]),
             Columns.EMBEDDINGS: readings,
             Columns.STATE_OUT: {"flat": state},
         }

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -73,8 +73,9 @@ class FrameEncoder(nn.Module):
 
     def forward(self, observations: Tensor) -> Tensor:
         rows = observations.reshape(-1, observations.shape[-1])
-        if rows.dtype == torch.uint8 and (strides := self.strides):
-            features = Convolve.apply(rows, SIDE, strides, *self.parameters())  # type: ignore[no-untyped-call]
+        if not rows.requires_grad and (strides := self.strides):
+            frames = rows if rows.dtype == torch.uint8 else rows[:, :FRAME_SIZE].byte()
+            features = Convolve.apply(frames, SIDE, strides, *self.parameters())
         else:
             pictures = rows[:, :FRAME_SIZE].unflatten(1, FRAME).permute(0, 3, 1, 2)
             pictures = pictures.to(next(self.parameters()).dtype)
@@ -96,10 +97,13 @@ class Sight:
         # A copy, since `functional_call` swaps a module's weights while other threads use it.
         self._encoder = encoder if strides else deepcopy(encoder)
 
-    def __call__(self, observations: NDArray[np.uint8]) -> NDArray[np.float32]:
+    def __call__(self, observations: NDArray[Any]) -> NDArray[np.float32]:
         rows = torch.from_numpy(observations)
         if self._layers:
-            features = torch.from_numpy(activations(self._layers, observations)[-1])
+            frames = observations
+            if frames.dtype != np.uint8:
+                frames = frames[:, :FRAME_SIZE].astype(np.uint8)
+            features = torch.from_numpy(activations(self._layers, frames)[-1])
             return _finished(features, rows).numpy()
         rows = rows.to(next(iter(self._weights.values())).device)
         return functional_call(self._encoder, self._weights, rows).float().numpy(force=True)

@@ -11,13 +11,15 @@ if TYPE_CHECKING:
     from rayexp.analysis.alignment import align
     from rayexp.analysis.driven import find_cycle
     from rayexp.analysis.fields import potential_field
-    from rayexp.analysis.lyapunov import lyapunov_exponent
+    from rayexp.analysis.fixed_points import fixed_points
+    from rayexp.analysis.lyapunov import lyapunov_exponent, lyapunov_spectrum
     from rayexp.api import analyze, demo, evaluate, gallery, train, ui
     from rayexp.can.commands import megatune
+    from rayexp.comparing import compare
     from rayexp.envs.maze import Maze
     from rayexp.envs.procgen import Procgen
     from rayexp.jobs.command import submit
-    from rayexp.policies import load_policy
+    from rayexp.outside import load_policy
     from rayexp.sweeps.command import sweep
 
 __all__ = [
@@ -29,12 +31,15 @@ __all__ = [
     "align",
     "analyze",
     "can",
+    "compare",
     "demo",
     "evaluate",
     "find_cycle",
+    "fixed_points",
     "gallery",
     "load_policy",
     "lyapunov_exponent",
+    "lyapunov_spectrum",
     "megatune",
     "potential_field",
     "submit",
@@ -48,7 +53,10 @@ _HOMES = {
     "Procgen": "envs.procgen",
     "align": "analysis.alignment",
     "find_cycle": "analysis.driven",
-    "load_policy": "policies",
+    "compare": "comparing",
+    "fixed_points": "analysis.fixed_points",
+    "load_policy": "outside",
+    "lyapunov_spectrum": "analysis.lyapunov",
     "lyapunov_exponent": "analysis.lyapunov",
     "megatune": "can",
     "potential_field": "analysis.fields",
@@ -72,6 +80,8 @@ def __dir__() -> list[str]:
 
 # The models and analyses also run on hosts that have no Gymnasium.
 with suppress(ModuleNotFoundError):
-    import_module("gymnasium").register(
-        "rayexp/Maze-v0", "rayexp.envs.gymnasium_maze:GymnasiumMaze"
+    _register = import_module("gymnasium").register
+    _register("rayexp/Maze-v0", "rayexp.envs.gymnasium_maze:GymnasiumMaze")
+    _register(
+        "rayexp/CartPoleNoVel-v0", "rayexp.envs.cartpole:without_velocities", max_episode_steps=500
     )

@@ -1,6 +1,5 @@
 """The commands, as Python functions. Each checks its input before it imports torch or Ray."""
 
-import logging
 import os
 import subprocess
 from collections.abc import Iterable, Sequence
@@ -8,25 +7,27 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rayexp.config import (
+    ACYCLIC,
     ANALYSES,
-    GAME_SIZES,
-    GAME_TIMEOUT,
     AnalyzeConfig,
     EvaluateConfig,
     StudyConfig,
     TrainConfig,
 )
 from rayexp.errors import InputError, suggest
+from rayexp.formats import is_recording
 from rayexp.loading import flatten, presets, resolve, train_config
-from rayexp.runs import TRAIN, Location, Run, check_free, newest_run
-from rayexp.starting import STARTED, Command, Overrides, admitted, check_lasting
+from rayexp.recordings.command import analyze_recording
+from rayexp.runs import TRAIN, Location, Run, check_free
+from rayexp.starting import Command, Overrides, admitted
+from rayexp.subjects import load, study_config, trained_config
 from rayexp.tracking import Mirror, ui_command
 from rayexp.workers import Request, training_requests
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from rayexp.policies import RunPolicy
+    from rayexp.policies import RunPolicy, TaskPolicy
     from rayexp.studies.evaluation import Evaluation, Returns
 
 
@@ -43,8 +44,6 @@ _DEMO_SIZES = {
     "alignment.cycles": 4000,
     "injection.levels": 256,
 }
-
-log = logging.getLogger(__name__)
 
 
 def train(
@@ -73,13 +72,11 @@ def train(
     return run
 
 
-def evaluate(
-    policy: "RunPolicy | Location", env: Any = None, overrides: Overrides = None
-) -> "Evaluation | Returns":
+def evaluate(policy: Any, env: Any = None, overrides: Overrides = None) -> "Evaluation | Returns":
     """Score a policy, a run or a bundled checkpoint on test levels. Nothing is written.
 
-    `env` is a `rayexp.Maze`, its Gymnasium form or a `rayexp.Procgen`. The default is the one
-    that it trained on.
+    `env` is by default the one that it trained on. It is a `rayexp.Maze` or its Gymnasium form, a
+    `rayexp.Procgen`, or any Gymnasium environment: its id, a function that makes it, or itself.
     """
     loaded, config = _prepare(EvaluateConfig, policy, env, overrides)
     from rayexp.studies.evaluation import evaluate_policy
@@ -88,7 +85,7 @@ def evaluate(
 
 
 def analyze(
-    policy: "RunPolicy | Location",
+    policy: Any,
     env: Any = None,
     overrides: Overrides = None,
     *,
@@ -96,46 +93,36 @@ def analyze(
     out: Location | None = None,
     resume: bool = False,
 ) -> dict[str, Any]:
-    """Analyse a policy's dynamics, and return each analysis's result by name.
+    """Analyse a policy's dynamics, or a recording's, and return each analysis's result by name.
 
     Results and `report.html` go into `out` if it is given. Otherwise a run gets them in its own
-    folder, a bundled checkpoint in a new one under `./runs`, and a policy in memory writes nothing.
+    folder, a run's policy in memory writes nothing, and all else gets a new folder under `./runs`.
     With `resume`, results and shards that the folder already has for the same settings are kept.
     """
-    names = _analyses(ANALYSES if only is None else only)
+    if is_recording(policy):
+        if env is not None or only is not None or resume:
+            raise InputError("--env, --only and --resume have no effect on a recording.")
+        return analyze_recording(policy, overrides, out)
+    chosen = None if only is None else _analyses(only)
     again = resume and out is not None and Run.at(out).exists
     if out is not None and not again:
         check_free(out)
-    config = study_config(AnalyzeConfig, _trained(policy), env, overrides)
+    config = study_config(AnalyzeConfig, trained_config(policy), env, overrides)
+    names = chosen or [*ANALYSES, *ACYCLIC * bool(config.gym)]
     sharded = {"probe", "alignment", "injection"}.intersection(names)
     with admitted(Request.of(config) if sharded else Request(0)) as on_cluster:
         from rayexp.laboratory import check_sizes, run_analyses
-        from rayexp.policies import check_holds, copy_run
-        from rayexp.report import write_report
+        from rayexp.policies import RunPolicy
         from rayexp.studies.subject import Subject
 
-        subject = Subject(loaded := _load(policy, config, on_cluster), config)
+        subject = Subject(loaded := load(policy, config, on_cluster), config)
         check_sizes(subject, names)
         if out is None and loaded is policy:
             return run_analyses(subject, names, None, False)
-        check_lasting(loaded.run if out is None and not loaded.run.bundled else out)
-        if out is not None:
-            run = Run.open(out) if again else copy_run(loaded, out)
-        elif (run := loaded.run).bundled:
-            about = run.read("run.json")
-            run = (resume and newest_run(about["name"], about["id"])) or copy_run(loaded, None)
-        with run.locked():
-            check_holds(run, loaded)
-            log.info("%s%s", STARTED, run)
-            try:
-                results = run_analyses(subject, names, run, resume)
-            except KeyboardInterrupt:
-                log.warning("Stopped. To go on, repeat the command with --resume.")
-                raise
-            write_report(run)
-            Mirror(run).finish(None)
-            log.info("Report: %s", run.locate("report.html"))
-    return results
+        from rayexp.analysing import into_new_folder, into_run
+
+        write = into_run if isinstance(loaded, RunPolicy) else into_new_folder
+        return write(subject, names, out, resume)
 
 
 def demo(overrides: Overrides = None, *, out: Location | None = None) -> Run:
@@ -161,7 +148,7 @@ def gallery(
     from rayexp.studies.subject import Subject
 
     rows = gallery_rows([Subject(*pair) for pair in prepared], kicked)
-    return gallery([policy.run.path.name for policy, _ in prepared], rows)
+    return gallery([policy.name for policy, _ in prepared], rows)
 
 
 def ui(port: int = 5000) -> None:
@@ -170,59 +157,18 @@ def ui(port: int = 5000) -> None:
 
 
 def _prepare[Study: StudyConfig](
-    kind: type[Study], policy: "RunPolicy | Location", env: Any, overrides: Overrides
-) -> tuple["RunPolicy", Study]:
-    config = study_config(kind, _trained(policy), env, overrides)
-    return _load(policy, config), config
-
-
-def _trained(policy: "RunPolicy | Location") -> TrainConfig:
-    if isinstance(policy, str | os.PathLike):
-        return Run.open(policy).config
-    if not hasattr(policy, "run"):
-        raise InputError("policy must be a run folder, a bundled name, or from load_policy.")
-    return policy.config
-
-
-def _load(
-    policy: "RunPolicy | Location", config: StudyConfig, on_cluster: bool = False
-) -> "RunPolicy":
-    from rayexp.policies import RunPolicy, check_machine, load_policy
-
-    check_machine(config, delegates=on_cluster)
-    return policy if isinstance(policy, RunPolicy) else load_policy(policy)
-
-
-def study_config[Study: StudyConfig](
-    kind: type[Study], trained: TrainConfig, env: Any, overrides: Overrides
-) -> Study:
-    """The settings with which to score or analyse a policy that was `trained` so."""
-    task = trained.env.model_dump()
-    if env is not None:
-        given = getattr(getattr(env, "unwrapped", env), "maze", env)
-        if not all(hasattr(given, key) for key in task):
-            wanted = "Procgen" if trained.game else "Maze, or Gymnasium's rayexp/Maze-v0"
-            raise InputError(f"env must be a rayexp.{wanted}.")
-        task = {key: getattr(given, key) for key in task}
-    # A cycle is sought over many episodes, so an agent that is stuck is soon cut off.
-    if kind is AnalyzeConfig and task["timeout"] is None:
-        task["timeout"] = GAME_TIMEOUT
-    sizes = (GAME_SIZES if kind is AnalyzeConfig else {"levels": 500}) if trained.game else {}
-    if not trained.game and "env.game" in flatten(overrides or {}):
-        raise InputError("This policy was trained on the grid maze, so it can't play env.game.")
-    config = resolve(kind, {"env": task}, sizes, overrides or {})
-    if isinstance(config, AnalyzeConfig) and config.orbits.unsolved and trained.method == "es":
-        raise InputError("orbits.unsolved needs a PPO agent: under ES a failure clears memory.")
-    if config.env.feedback != trained.env.feedback:
-        raise InputError(f"This policy's observations need env.feedback={trained.env.feedback}.")
-    return config
+    kind: type[Study], policy: Any, env: Any, overrides: Overrides
+) -> tuple["TaskPolicy", Study]:
+    config = study_config(kind, trained_config(policy), env, overrides)
+    return load(policy, config), config
 
 
 def _analyses(only: Iterable[str]) -> list[str]:
     given = only.split(",") if isinstance(only, str) else only
     names = {name.strip().lower() for name in given} - {""}
-    for name in sorted(names.difference(ANALYSES)):
-        raise InputError(f"Unknown analysis {name!r}. {suggest(name, ANALYSES)}")
+    known = *ANALYSES, *ACYCLIC
+    for name in sorted(names.difference(known)):
+        raise InputError(f"Unknown analysis {name!r}. {suggest(name, known)}")
     if not names:
-        raise InputError(f"--only names no analysis. Choose from: {', '.join(ANALYSES)}.")
-    return [name for name in ANALYSES if name in names]
+        raise InputError(f"--only names no analysis. Choose from: {', '.join(known)}.")
+    return [name for name in known if name in names]

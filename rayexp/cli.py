@@ -16,6 +16,7 @@ import typer
 
 import rayexp
 from rayexp.errors import InputError, SearchError, WorkerError
+from rayexp.formats import check_format
 
 if TYPE_CHECKING:
     from rayexp.runs import Run
@@ -31,7 +32,7 @@ can = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(can, name="can", help="Spiking attractor networks that learn to count.")
 
 Source = Annotated[
-    str, typer.Argument(metavar="RUN", help="A run folder, or a bundled checkpoint's name.")
+    str, typer.Argument(metavar="RUN", help="A run folder, a bundled checkpoint's name, or a file.")
 ]
 Settings = Annotated[
     list[str] | None,
@@ -49,6 +50,20 @@ Network = Annotated[
         show_default=False,
     ),
 ]
+Runs = Annotated[
+    list[str], typer.Argument(metavar="RUN... [KEY=VALUE]...", help="Run folders or bundled names.")
+]
+Format = Annotated[
+    str | None,
+    typer.Option(
+        metavar="sb3|rllib|torch", help="Open another library's policy. This can run its code."
+    ),
+]
+Env = Annotated[
+    str | None,
+    typer.Option(metavar="ID", help="A Gymnasium id, or a module:function that makes one."),
+]
+Normalizer = Annotated[str | None, typer.Option(metavar="FILE", help="sb3's saved VecNormalize.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
@@ -80,9 +95,17 @@ def train(
 
 
 @app.command()
-def evaluate(run: Source, settings: Settings = None, as_json: Json = False) -> None:
+def evaluate(
+    run: Source,
+    settings: Settings = None,
+    format: Format = None,
+    env: Env = None,
+    normalizer: Normalizer = None,
+    as_json: Json = False,
+) -> None:
     """Score an agent on test levels."""
-    scores = rayexp.evaluate(run, overrides=_overrides(settings))
+    with redirect_stdout(sys.stderr):
+        scores = rayexp.evaluate(_policy(run, format, normalizer), env, _overrides(settings))
     _print(vars(scores), as_json)
 
 
@@ -94,19 +117,28 @@ def analyze(
         str | None,
         typer.Option(
             metavar="NAME,...",
-            help="Some of cycles, stability, perturbation, probe, alignment, injection, emergence.",
+            help="Some of cycles, stability, perturbation, probe, alignment, injection, emergence, "
+            "fixed_points, spectrum.",
         ),
     ] = None,
+    format: Format = None,
+    env: Env = None,
+    normalizer: Normalizer = None,
     out: Out = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Keep the results and shards that are finished.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Find and test an agent's limit cycles, and write report.html."""
+    """Find and test the limit cycles of an agent, or of a recording, and write report.html."""
     with redirect_stdout(sys.stderr):
         results = rayexp.analyze(
-            run, overrides=_overrides(settings), only=only, out=out, resume=resume
+            _policy(run, format, normalizer),
+            env,
+            _overrides(settings),
+            only=only,
+            out=out,
+            resume=resume,
         )
     from rayexp.studies.results import summary
 
@@ -114,24 +146,34 @@ def analyze(
 
 
 @app.command()
+def compare(words: Runs, out: Out = None, as_json: Json = False) -> None:
+    """Set agents side by side on the same levels, and align their manifolds."""
+    runs, overrides = _runs_and_overrides(words)
+    with redirect_stdout(sys.stderr):
+        found = rayexp.compare(runs, None, overrides, out=out)
+    from rayexp.studies.results import summary
+
+    result = summary(found)
+    if not as_json:
+        _print_table(result["agents"], "name", "core", "score", "median_period")
+        _print_table(result["pairs"], "first", "second", "levels", "mean_held_out", "untrained")
+    _print(result, as_json)
+
+
+@app.command()
 def gallery(
-    words: Annotated[
-        list[str],
-        typer.Argument(metavar="RUN... [KEY=VALUE]...", help="Run folders or bundled names."),
-    ],
+    words: Runs,
     out: Annotated[str, typer.Option(metavar="FILE", help="A new PNG file.")] = "gallery.png",
     kicked: Annotated[bool, typer.Option("--kicked", help="Add recoveries from kicks.")] = False,
 ) -> None:
     """Draw agents' loops beside their levels."""
-    settings = [word for word in words if "=" in word and not os.path.exists(word)]
     file = Path(out).expanduser()
     if file.exists() or file.suffix.lower() != ".png" or not file.parent.is_dir():
         raise InputError(f"--out {out} must name a new .png file in a folder that exists.")
     from rayexp.starting import check_kept
 
     check_kept(file, "Draw it on your own machine, or set --out")
-    runs = [word for word in words if word not in settings]
-    rayexp.gallery(runs, _overrides(settings), kicked=kicked).savefig(file, dpi=130)
+    rayexp.gallery(*_runs_and_overrides(words), kicked=kicked).savefig(file, dpi=130)
     print(file.resolve())
 
 
@@ -254,7 +296,8 @@ def can_table(
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # or Python spends a second collecting torch and Ray as it exits
+    # Python would spend a second collecting torch and Ray as it exits. Triton reports it as a leak.
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())  # type: ignore[func-returns-value]
     log = logging.getLogger("rayexp")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
@@ -274,6 +317,18 @@ def _overrides(settings: list[str] | None) -> dict[str, str]:
             raise InputError(f"Expected KEY=VALUE with no spaces, such as seed=1, not {setting!r}.")
         overrides[key.strip().lower()] = value
     return overrides
+
+
+def _runs_and_overrides(words: list[str]) -> tuple[list[str], dict[str, str]]:
+    settings = [word for word in words if "=" in word and not os.path.exists(word)]
+    return [word for word in words if word not in settings], _overrides(settings)
+
+
+def _policy(source: str, format: str | None, normalizer: str | None) -> Any:
+    if not (format or normalizer):
+        return source
+    check_format(source, format, normalizer)
+    return rayexp.load_policy(source, format, normalizer=normalizer)
 
 
 def _can(
@@ -316,7 +371,8 @@ def _print(result: Mapping[str, Any], as_json: bool, indent: str = "") -> None:
             _print(value, False, indent + "  ")
         elif key == "verdicts":
             for verdict in value:
-                print(f"{indent}[{verdict['outcome']}] {verdict['claim']}")
+                note = f". {verdict['note']}" if verdict.get("note") else ""
+                print(f"{indent}[{verdict['outcome']}] {verdict['claim']}{note}")
         elif not (isinstance(value, list) and any(isinstance(v, Mapping) for v in value)):
             print(f"{indent}{key}: {_shown(value)}")
 

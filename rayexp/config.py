@@ -6,9 +6,12 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from rayexp.envs.games import Game, Mode
+from rayexp.references import Named
 from rayexp.settings import Count, GpuShare, Positive, Seed, Settings, Share, Steps, Weight, Workers
 
 ANALYSES = "cycles", "stability", "perturbation", "probe", "alignment", "injection", "emergence"
+ACYCLIC = "fixed_points", "spectrum"  # run by default only on a Gymnasium environment
+CORES = "rnn", "gru", "lstm", "mamba"
 MAX_BATCH_STEPS = 2**24
 MAX_MINIBATCH_VALUES = 2**30
 MAX_BATCH_FRAMES, MAX_MINIBATCH_FRAMES = 2**17, 2**13
@@ -21,6 +24,28 @@ GAME_SIZES = {
     "orbits.audit_steps": 2000,
     "injection.steps": 500,
 }
+FEW_COMPONENTS = {"alignment.neural_components": 32, "alignment.behavior_components": 16}
+# And on a Gymnasium environment, whose steps and whose policy may both be plain Python.
+GYM_TIMEOUT = 1000
+GYM_SIZES = {
+    "levels": 64,
+    "cycles.max_steps": 8000,
+    "orbits.max_steps": 4000,
+    "orbits.audit_steps": 2000,
+    "stability.levels": 16,
+    "stability.steps": 500,
+    "perturbation.levels": 16,
+    "perturbation.steps": 1000,
+    "probe.levels": 10,
+    "probe.states": 500,
+    "alignment.cycles": 1000,
+    **FEW_COMPONENTS,
+    "injection.steps": 500,
+    "emergence.levels": 256,
+}
+_TASKS = {"maze": "the grid maze", "procgen": "Procgen", "gym": "a Gymnasium environment"}
+_STARTS = {"maze": "maze", "procgen": "coinrun", "gym": "cartpole"}  # of presets' names
+_MAZE, _PROCGEN, _GYM, _OTHERS = ("maze",), ("procgen",), ("gym",), ("procgen", "gym")
 
 
 class MazeSettings(Settings):
@@ -37,11 +62,25 @@ class ProcgenSettings(Settings):
     feedback: bool = True
 
 
-EnvSettings = MazeSettings | ProcgenSettings
+class GymSettings(Settings):
+    id: Named
+    timeout: int | None = Field(default=None, ge=1, le=10**5)
+    feedback: bool = True
+    memory: Literal["kept", "cleared"] = "kept"
+    solved: Literal["any", "terminated", "truncated", "rewarded", "success"] = "any"
+    position: Named | None = None
+
+
+EnvSettings = MazeSettings | ProcgenSettings | GymSettings
+_KINDS: dict[str, type[Settings]] = {
+    "maze": MazeSettings,
+    "procgen": ProcgenSettings,
+    "gym": GymSettings,
+}
 
 
 class ModelSettings(Settings):
-    core: Literal["rnn", "gru", "lstm", "mamba"] = "gru"
+    core: Named = "gru"
     hidden_size: int = Field(default=128, ge=1, le=2048)
     vision: Literal["small", "impala"] = "small"
     encoder_size: int = Field(default=0, ge=0, le=2048)
@@ -50,6 +89,12 @@ class ModelSettings(Settings):
 
     @model_validator(mode="after")
     def _options_fit_the_core(self) -> Self:
+        if self.core not in CORES and ":" not in self.core:
+            raise ValueError(
+                f"model.core={self.core!r} must be {', '.join(CORES)}, or your own as module:Class"
+            )
+        if self.core not in CORES and (self.memory_bias or self.symmetric):
+            raise ValueError("your own core needs model.memory_bias=0 and model.symmetric=false")
         if self.memory_bias and self.core == "mamba":
             raise ValueError(
                 f"model.memory_bias has no effect with model.core={self.core}: set it to 0"
@@ -147,7 +192,7 @@ class ESSettings(Annealed):
     population: int = Field(default=256, ge=2, le=2**20)
     trials: int = Field(default=16, ge=1, le=4096)
     trial_steps: int = Field(default=200, ge=1, le=2**20)
-    episodes: int | None = Field(default=4, ge=2, le=2**20)
+    episodes: int | None = Field(default=4, ge=1, le=2**20)
     patience: Count | None = 60
     fitness: Literal["adaptation", "last_episode"] = "adaptation"
     sigma: Positive = 0.05
@@ -169,26 +214,38 @@ class Shared(Settings):
     device: str = Field(default="cpu", pattern=r"^(cpu|cuda)$")
     gpus_per_worker: GpuShare | None = None
     env: EnvSettings = MazeSettings()
-    maze_only: ClassVar[tuple[str, ...]] = ()
-    procgen_only: ClassVar[tuple[str, ...]] = ()
+    only_for: ClassVar[dict[str, tuple[str, ...]]] = {}  # the tasks on which a key has an effect
+
+    @property
+    def task(self) -> str:
+        return next(task for task, kind in _KINDS.items() if isinstance(self.env, kind))
+
+    @property
+    def maze(self) -> bool:
+        return isinstance(self.env, MazeSettings)
+
+    @property
+    def gym(self) -> GymSettings | None:
+        return self.env if isinstance(self.env, GymSettings) else None
 
     @property
     def game(self) -> Game | None:
-        """The Procgen game, or None on the maze."""
+        """The Procgen game, or None on another task."""
         return self.env.game if isinstance(self.env, ProcgenSettings) else None
 
     @property
     def unused(self) -> set[str]:
-        return set(self.maze_only if self.game else self.procgen_only)
+        return {key for key, tasks in self.only_for.items() if self.task not in tasks}
 
     @field_validator("env", mode="before")
     @classmethod
-    def _a_game_means_procgen(cls, given: Any) -> Any:
+    def _keys_name_the_task(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        kind = ProcgenSettings if "game" in given else MazeSettings
+        kind = _KINDS[task := "gym" if "id" in given else "procgen" if "game" in given else "maze"]
         for key in sorted(given.keys() - kind.model_fields.keys()):
-            raise ValueError(f"env.{key} {_elsewhere(given.get('game'))}")
+            tasks = tuple(name for name, other in _KINDS.items() if key in other.model_fields)
+            raise ValueError(f"env.{key} {_elsewhere(tasks, task)}")
         try:
             return kind.model_validate(given)
         except ValidationError as error:
@@ -204,16 +261,17 @@ class Shared(Settings):
     @model_validator(mode="after")
     def _settings_fit_the_task(self) -> Self:
         defaults = self.model_construct()
-        for key in self.maze_only if self.game else self.procgen_only:
-            if attrgetter(key)(self) != attrgetter(key)(defaults):
-                raise ValueError(f"{key} {_elsewhere(self.game)}")
+        for key, tasks in self.only_for.items():
+            if self.task not in tasks and attrgetter(key)(self) != attrgetter(key)(defaults):
+                raise ValueError(f"{key} {_elsewhere(tasks, self.task)}")
         return self
 
 
-def _elsewhere(game: str | None) -> str:
-    if game:
-        return f"is for the grid maze, and has no effect with env.game={game}: remove it"
-    return "is for Procgen: remove it, or start from a preset such as coinrun-ppo-gru"
+def _elsewhere(tasks: tuple[str, ...], task: str) -> str:
+    return (
+        f"is for {' or '.join(_TASKS[name] for name in tasks)}, and has no effect on "
+        f"{_TASKS[task]}: remove it, or start from a preset such as {_STARTS[tasks[0]]}-ppo-gru"
+    )
 
 
 class TrainConfig(Shared):
@@ -225,8 +283,10 @@ class TrainConfig(Shared):
     ppo: PPOSettings = PPOSettings()
     es: ESSettings = ESSettings()
     scoring: ScoringSettings = ScoringSettings()
-    maze_only = "curriculum", "model.symmetric", "es.patience", "es.fitness"
-    procgen_only = "scoring", "model.vision", "ppo.episodes", "ppo.reward_scale"
+    only_for: ClassVar = {
+        **dict.fromkeys(("curriculum", "model.symmetric", "es.patience", "es.fitness"), _MAZE),
+        **dict.fromkeys(("scoring", "model.vision", "ppo.episodes", "ppo.reward_scale"), _OTHERS),
+    }
 
     @property
     def unused(self) -> set[str]:
@@ -240,21 +300,31 @@ class TrainConfig(Shared):
         return first + (last - first) * min(iteration, iterations) // iterations
 
     def env_at(self, iteration: int) -> EnvSettings:
-        return self.env.model_copy(update={} if self.game else {"size": self.size_at(iteration)})
+        return self.env.model_copy(update={"size": self.size_at(iteration)} if self.maze else {})
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         for unused in self.unused & self.model_fields_set & {"es", "ppo"}:
             raise ValueError(
                 f"{unused}.* has no effect with method={self.method}: remove those keys, "
-                f"or start from the preset {'coinrun' if self.game else 'maze'}-{unused}-gru"
+                f"or start from the preset {_STARTS[self.task]}-{unused}-gru"
             )
         if self.stop == StopSettings():
             raise ValueError("training would never end: set stop.iterations or stop.minutes")
+        for key, name in ("env.id", self.gym and self.gym.id), ("model.core", self.model.core):
+            if "<" in (name or ""):
+                raise ValueError(
+                    f"a run must be able to import {key} again: give a function or class that is "
+                    "defined at the top of a module"
+                )
+        if self.maze and self.es.episodes == 1:
+            raise ValueError("es.episodes=1 leaves nothing to remember a maze for: raise it")
         if self.method == "ppo":
             ppo, width = self.ppo, self.model.hidden_size
-            if ppo.recurrent_share != 1 and self.model.core == "mamba":
-                raise ValueError("ppo.recurrent_share has no effect on Mamba: set it to 1")
+            if ppo.recurrent_share != 1 and self.model.core not in CORES[:3]:
+                raise ValueError(
+                    "ppo.recurrent_share has no effect on Mamba or your own core: set it to 1"
+                )
             if (self.workers or 0) > ppo.trials:
                 raise ValueError(f"workers={self.workers} can't exceed ppo.trials={ppo.trials}")
             if ppo.learners > 1 and self.workers is not None and self.workers < ppo.learners:
@@ -300,8 +370,12 @@ class EvaluateConfig(StudyConfig):
     steps: Count = 1000
     episodes: int = Field(default=3, ge=1, le=1000)
     actions: Literal["sampled", "greedy"] | None = None
-    maze_only = ("steps",)
-    procgen_only = "episodes", "actions"
+    only_for: ClassVar = {"steps": _MAZE, "episodes": _OTHERS, "actions": _OTHERS}
+
+    @classmethod
+    def like(cls, study: StudyConfig, **more: Any) -> Self:
+        """On the levels of another study."""
+        return cls(**{key: getattr(study, key) for key in StudyConfig.model_fields}, **more)
 
 
 class CycleSettings(Settings):
@@ -316,6 +390,7 @@ class OrbitSettings(Settings):
     audit_steps: Steps = 20_000
     patience: Count = 2
     unsolved: bool = False
+    action_tolerance: float = Field(default=0.01, gt=0, le=1)
 
 
 class Sampled(Settings):
@@ -379,6 +454,31 @@ class EmergenceSettings(Sampled):
     checkpoints: int = Field(default=8, ge=2, le=1000)
 
 
+class FixedPointSettings(Settings):
+    inputs: int = Field(default=3, ge=1, le=64)
+    starts: int | None = Field(default=None, ge=1, le=4096)
+
+
+class SpectrumSettings(Sampled):
+    usual = 10
+    steps: int = Field(default=300, ge=10, le=10**5)
+    exponents: int | None = Field(default=None, ge=1, le=2**14)
+
+
+class LoopSettings(Settings):
+    tolerance: float = Field(default=0.2, gt=0, lt=1)
+
+
+class RecordingConfig(Settings):
+    seed: Seed = 0
+    loops: LoopSettings = LoopSettings()
+    alignment: AlignmentSettings = AlignmentSettings()
+
+    @property
+    def unused(self) -> set[str]:
+        return {"alignment.cycles"}
+
+
 class AnalyzeConfig(StudyConfig):
     untrained_scale: float = Field(default=1.0, gt=0, le=100)
     shards: int | None = Field(default=None, ge=1, le=10**6)
@@ -390,4 +490,10 @@ class AnalyzeConfig(StudyConfig):
     alignment: AlignmentSettings = AlignmentSettings()
     injection: InjectionSettings = InjectionSettings()
     emergence: EmergenceSettings = EmergenceSettings()
-    procgen_only = "orbits.patience", "orbits.unsolved"
+    fixed_points: FixedPointSettings = FixedPointSettings()
+    spectrum: SpectrumSettings = SpectrumSettings()
+    only_for: ClassVar = {
+        "orbits.patience": _PROCGEN,
+        "orbits.unsolved": _PROCGEN,
+        "orbits.action_tolerance": _GYM,
+    }

@@ -10,17 +10,24 @@ from rayexp.analysis.alignment import MAX_COLUMNS
 from rayexp.config import AnalyzeConfig
 from rayexp.errors import InputError
 from rayexp.runs import Run
+from rayexp.studies.acyclic import (
+    FixedPointStudy,
+    SpectrumStudy,
+    study_fixed_points,
+    study_spectrum,
+)
 from rayexp.studies.alignment import AlignmentStudy, study_alignment
 from rayexp.studies.cycles import CycleStudy, study_cycles
 from rayexp.studies.emergence import EmergenceStudy, study_emergence
 from rayexp.studies.injection import InjectionStudy, study_injection
+from rayexp.studies.needs import qualified, unavailable
 from rayexp.studies.perturbation import PerturbationStudy, study_perturbation
 from rayexp.studies.probe import ProbeStudy, study_probe
 from rayexp.studies.results import load_study, save_study, settings_of
 from rayexp.studies.shard_files import ShardFiles, Work
 from rayexp.studies.stability import StabilityStudy, study_stability
 from rayexp.studies.subject import Study, Subject
-from rayexp.studies.tiles import on_threads
+from rayexp.studies.tiles import on_threads, threads_for
 from rayexp.workers import Request, has_cluster
 
 STUDIES: dict[str, type[Study]] = {
@@ -31,27 +38,34 @@ STUDIES: dict[str, type[Study]] = {
     "alignment": AlignmentStudy,
     "injection": InjectionStudy,
     "emergence": EmergenceStudy,
+    "fixed_points": FixedPointStudy,
+    "spectrum": SpectrumStudy,
 }
 MAX_HARVEST_VALUES = 2**28
 _WORTH_RAY = 25_000, 10_000  # states and cycles; fewer finish on threads while Ray would start
 
 
 def check_sizes(subject: Subject, names: Iterable[str]) -> None:
-    config, width = subject.config, subject.policy.core.memory_size
+    config = subject.config
     for name in sorted({"alignment", "injection", "emergence"}.intersection(names)):
         key, count = "alignment.cycles", config.alignment.cycles
         if name == "emergence":
             key, count = "emergence.levels", config.emergence.count(config)
-        if width > MAX_COLUMNS:
-            raise InputError(
-                f"{name} takes a memory of at most {MAX_COLUMNS:,} values, and this policy's has "
-                f"{width:,}. Leave it out with --only."
-            )
-        if count * width > MAX_HARVEST_VALUES:
-            raise InputError(
-                f"{key}={count} is over the limit of {MAX_HARVEST_VALUES // width:,} for a memory "
-                f"of {width:,} values. Lower it."
-            )
+        if not unavailable(subject, name):
+            check_harvest(subject, name, key, count)
+
+
+def check_harvest(subject: Subject, name: str, key: str, count: int) -> None:
+    if (width := subject.policy.core.memory_size) > MAX_COLUMNS:
+        raise InputError(
+            f"{name} takes a memory of at most {MAX_COLUMNS:,} values, and this policy's has "
+            f"{width:,}.{' Leave it out with --only.' * (name in STUDIES)}"
+        )
+    if count * width > MAX_HARVEST_VALUES:
+        raise InputError(
+            f"{key}={count} is over the limit of {MAX_HARVEST_VALUES // width:,} for a memory "
+            f"of {width:,} values. Lower it."
+        )
 
 
 def run_analyses(
@@ -60,7 +74,12 @@ def run_analyses(
     """Each result is saved as soon as it is known. Without a `run`, nothing is left on disk."""
     with ExitStack() as stack:
         folder = run or Run(Path(stack.enter_context(TemporaryDirectory())))
-        spread = partial(_spread, subject.config, _on_ray(subject.config, names), stack)
+        spread = partial(
+            _spread,
+            subject.config,
+            _on_ray(subject.config, [n for n in names if not unavailable(subject, n)]),
+            stack,
+        )
         files = ShardFiles(folder, spread, resume, subject.config.shards)
         compute: dict[str, Callable[[], Study]] = {
             "cycles": lambda: study_cycles(subject),
@@ -70,12 +89,16 @@ def run_analyses(
             "alignment": lambda: study_alignment(subject, files),
             "injection": lambda: study_injection(subject, files),
             "emergence": lambda: study_emergence(subject),
+            "fixed_points": lambda: study_fixed_points(subject),
+            "spectrum": lambda: study_spectrum(subject),
         }
         results = {}
         for name in names:
             settings = settings_of(name, subject)
             saved = load_study(run, name, settings, STUDIES[name]) if run and resume else None
-            results[name] = saved or compute[name]()
+            results[name] = saved or qualified(
+                subject, unavailable(subject, name) or compute[name]()
+            )
             if run and not saved:
                 save_study(run, name, settings, results[name])
         return results
@@ -94,7 +117,7 @@ def _spread(
 ) -> Iterator[tuple[range, bytes]]:
     """Ray starts when the first shard needs it, and stays until `stack` closes."""
     if not on_ray:
-        return on_threads(lambda shard: (shard, work(shard)), shards, config.workers)
+        return on_threads(lambda shard: (shard, work(shard)), shards, threads_for(config))
     from rayexp.analysis.shards import on_ray_data
     from rayexp.cluster import placed
     from rayexp.pool import check_gpu, use_one_core

@@ -13,14 +13,17 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from rayexp.config import MazeSettings, Shared, TrainConfig
+from rayexp.config import CORES, MazeSettings, Shared, TrainConfig
 from rayexp.errors import ConflictError, InputError, suggest
+from rayexp.references import name_of
 from rayexp.settings import Settings
 from rayexp.tuning.space import AxisText
 
 PRESETS = Path(__file__).parent / "presets"
 CAN_PRESETS = PRESETS / "can"
 MAX_FILE_BYTES = 2**16
+_NAMES = "env.id", "env.position", "model.core"  # of the user's own things, so case matters
+_NOTHING = "null", "none", "~"
 
 
 class _Loader(yaml.BaseLoader):
@@ -157,12 +160,16 @@ def _plain(key: str, value: Any, field: FieldInfo) -> Any:
         raise InputError(f"{key}={value}: this setting is not true or false.")
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
+    if key in _NAMES and callable(value):
+        return name_of(value)
     if not isinstance(value, str):
         return value
     text = value.strip().lower()
+    if key in _NAMES and text not in (*CORES, *_NOTHING):
+        return value.strip()
     if fullmatch(r"[\d]+(\.\d*)?e\+?\d{1,2}", text):
         return format(Decimal(text), "f")  # so that a count may be written 1e4
-    if text in ("null", "none", "~"):
+    if text in _NOTHING:
         return None
     return (
         Path(value.strip()).expanduser().resolve() if Path in get_args(field.annotation) else text

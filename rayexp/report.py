@@ -7,11 +7,12 @@ from typing import Any
 
 from plotly.offline import get_plotlyjs
 
-from rayexp.analysis.figures import alignment, cycles, dynamics, games, scenes, training
+from rayexp.analysis.figures import acyclic, alignment, cycles, dynamics, games, scenes, training
 from rayexp.analysis.figures.style import Arrays
-from rayexp.config import ANALYSES
+from rayexp.config import ACYCLIC, ANALYSES
 from rayexp.pages import write_page
 from rayexp.runs import Run
+from rayexp.settings import Settings
 from rayexp.studies.injection import CONDITIONS
 from rayexp.studies.results import load_arrays
 
@@ -32,16 +33,22 @@ _FIGURES: Drawings = {
     "sweep": ("alignment", "held_out", alignment.sweep),
     "injection": ("injection", "level", partial(alignment.convergence, conditions=CONDITIONS)),
     "emergence": ("emergence", "steps", training.emergence),
+    "fixed_points": ("fixed_points", "visited", acyclic.fixed_points),
+    "lyapunov": ("spectrum", "exponents", acyclic.spectrum),
+    "loops": ("loops", "0/loop", cycles.recorded_loops),
 }
 _SCENES: Drawings = {
     "loops": ("cycles", "0/loop", scenes.loops),
+    "recorded": ("loops", "0/loop", scenes.loops),
     "orbits": ("probe", "example_level", scenes.orbits),
     "manifolds": ("alignment", "held_out", scenes.manifolds),
 }
 
 
-def write_report(run: Run) -> None:
-    results = {name: saved for name in ANALYSES if (saved := run.result(name))}
+def write_report(run: Run, config: Settings | None = None) -> None:
+    """A folder that holds no training gives its settings."""
+    names, curve = ("loops", *ANALYSES, *ACYCLIC), run.curve
+    results = {name: saved for name in names if (saved := run.result(name))}
     arrays = {name: load_arrays(run, name) for name in results}
 
     def drawn(drawings: Drawings) -> dict[str, Any]:
@@ -51,7 +58,9 @@ def write_report(run: Run) -> None:
             if needed in arrays.get(analysis, ())
         }
 
-    figures = {"learning_curve": training.learning_curve(run.curve)} | drawn(_FIGURES)
+    figures = drawn(_FIGURES) | (
+        {"learning_curve": training.learning_curve(curve)} if curve else {}
+    )
     turnable, shown = drawn(_SCENES), cycles.examples(arrays.get("cycles", {}))
     film = games.animation(shown[0]) if shown and "frames" in shown[0] else b""
     for name in _FIGURES.keys() - figures:
@@ -66,11 +75,11 @@ def write_report(run: Run) -> None:
         run,
         "report.html",
         figures,
-        config=run.config,
-        last=run.curve[-1],
+        config=config or run.config,
+        last=curve[-1] if curve else None,
         evaluation=run.result("evaluation"),
         results=results,
-        missing=[name for name in ANALYSES if name not in results],
+        missing=[name for name in ANALYSES if name not in results and "loops" not in results],
         verdicts=[v for saved in results.values() for v in saved["result"].get("verdicts", ())],
         levels=[int(example["level"]) for example in shown],
         animation=b64encode(film).decode(),

@@ -121,6 +121,10 @@ class Command[Config: Settings]:
         return self.resolve(read_yaml(run.file("config.yaml")), overrides or {})
 
 
+def announce_report(run: Run) -> None:
+    log.info("Report: %s", run.locate("report.html"))
+
+
 def check_lasting(out: Location | None) -> None:
     """That a Ray job's run folder, by default a new one, and its metrics will outlive it."""
     check_kept(runs_folder() if out is None else out, "Set --out or RAYEXP_RUNS to a URI, or")

@@ -224,7 +224,8 @@ def outputs(run: Run) -> list[str]:
 
 def policy_tags(config: TrainConfig) -> dict[str, str]:
     task = {None: "maze", "maze": "procgen-maze"}.get(config.game, str(config.game))
-    return {"task": task, "method": config.method, "core": config.model.core}
+    task = str(config.gym.id) if config.gym else task
+    return {"task": task, "method": config.method, "core": str(config.model.core)}
 
 
 def leaves(values: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:

@@ -160,11 +160,13 @@ def test_similarity_is_the_correlation_of_distances_between_different_samples():
 def test_pseudo_states_decode_to_their_actions_and_are_otherwise_noise():
     weight, bias, actions = normal(4, 32), 5 * normal(4, seed=1), np.arange(2000) % 4
     random = np.random.default_rng(2)
-    states = pseudo_centroids(np.eye(4, dtype=int)[actions], weight, bias, random)
+    states = pseudo_centroids(
+        np.eye(4, dtype=int)[actions], np.ones(len(actions)), weight, bias, random
+    )
     assert ((states @ weight.T + bias).argmax(1) == actions).all()
     unread = np.linalg.svd(weight).Vh[4:].T
     assert (states @ unread).var() == pytest.approx(1, abs=0.03)
-    means = pseudo_centroids(np.full((2000, 4), 4), weight, bias, random)
+    means = pseudo_centroids(np.full((2000, 4), 4), np.full(2000, 16), weight, bias, random)
     assert (means @ unread).var() == pytest.approx(1 / 16, rel=0.03)
 
 

@@ -71,7 +71,7 @@ def test_a_bad_file_gets_its_cause(content, message):
     [
         ({"model.hiden_size": 8}, "Did you mean model.hidden_size"),
         ({"hidden_size": 8}, "Did you mean model.hidden_size"),
-        ({"model.core": "transformer"}, "model.core='transformer'.*'mamba'"),
+        ({"model.core": "transformer"}, "model.core='transformer'.*mamba"),
         ({"model.hidden_size": 10**6}, "model.hidden_size.*2048"),
         ({"ppo.learning_rate": "nan"}, "ppo.learning_rate"),
         ({"ppo.learning_rate": "0,5"}, "ppo.learning_rate='0,5'"),

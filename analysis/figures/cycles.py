@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rayexp.analysis.figures.games import draw_level
-from rayexp.analysis.figures.style import BLUE, GREY, ORANGE, Arrays, closed
+from rayexp.analysis.figures.style import BLUE, GREY, ORANGE, Arrays, closed, panels
 
 
 def examples(arrays: Arrays) -> list[Arrays]:
@@ -32,13 +32,33 @@ def paths_and_loops(arrays: Arrays) -> Figure:
             draw_level(row[0], example)
             row[0].set_title("First frame")
             _game_paths(row[1], example)
+        elif "walls" not in example:
+            _units(row[0], example)
+            (_game_paths if np.ptp(example["first_path"]) else _actions)(row[1], example)
         else:
             _path(row[0], example, "First", ORANGE)
             _path(row[1], example, "Last", BLUE)
         _loop(row[2], example)
     marks = figure.axes[0].get_lines()[1:] or figure.axes[1].get_lines()
-    handles = [*marks, *figure.axes[2].get_lines()[:2]]
+    handles = [line for line in marks if not str(line.get_label()).startswith("_")]
+    handles += figure.axes[2].get_lines()[:2]
     figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False)
+    return figure
+
+
+def recorded_loops(arrays: Arrays) -> Figure:
+    drawn = examples(arrays)
+    figure, rows = panels(len(drawn), 3, 3.3 * len(drawn), squeeze=False)
+    for example, (units, behavior, loop) in zip(drawn, rows, strict=True):
+        _units(units, example)
+        if "path" in example:
+            behavior.plot(*example["whole_path"].T, color=GREY, linewidth=0.6)
+            behavior.plot(*example["path"].T, ".-", color=BLUE)
+            behavior.set(title="The path, and its last period", xlabel="x", ylabel="y")
+        else:
+            behavior.plot(example["components"])
+            behavior.set(title="Three components, at the end", xlabel="Step")
+        _loop(loop, example)
     return figure
 
 
@@ -63,10 +83,24 @@ def _game_paths(axes: Axes, example: Arrays) -> None:
         axes.plot(path[:, 1], -path[:, 0], color=color, linewidth=width, label=f"{which} path")
     axes.plot(paths[0][0, 1], -paths[0][0, 0], "o", color="black", markersize=8, label="Start")
     first, last = (len(path) - 1 for path in paths)
-    axes.set(
-        title=f"{first} steps at first, {last} at last", xlabel="x (tiles)", ylabel="y (tiles)"
-    )
+    axes.set(title=f"{first} steps at first, {last} at last", xlabel="x", ylabel="y")
     axes.set_aspect(1, "datalim")
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _units(axes: Axes, example: Arrays) -> None:
+    """The state's values about their means, in order of their peaks."""
+    values = example["states"] - example["states"].mean(0)
+    scaled = values / np.abs(values).max(0).clip(1e-12)
+    axes.imshow(
+        scaled.T[np.argsort(values.argmax(0))], "RdBu_r", aspect="auto", interpolation="none"
+    )
+    axes.set(title="Units over one period", xlabel="Step", yticks=[])
+
+
+def _actions(axes: Axes, example: Arrays) -> None:
+    axes.plot(example["actions"], drawstyle="steps-mid", linewidth=1.2)
+    axes.set(title="Actions over one period", xlabel="Step")
     axes.spines[["top", "right"]].set_visible(False)
 
 

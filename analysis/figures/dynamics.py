@@ -5,7 +5,16 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rayexp.analysis.figures.style import BLUE, GREEN, GREY, ORANGE, Arrays, closed, panels
+from rayexp.analysis.figures.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    Arrays,
+    closed,
+    panels,
+    unit_circle,
+)
 
 KICKS = {"hidden": "Hidden state kicked", "environment": "Agent moved"}
 _LINEAR_FTLI = 1e-3
@@ -32,10 +41,10 @@ def ftli(arrays: Arrays) -> Figure:
 def spectra(arrays: Arrays) -> Figure:
     """Floquet multipliers, their margins, and Figure 10's spectra of single steps."""
     figure, (plane, margins, steps) = panels(1, 3)
-    values, circle = arrays["multipliers"].ravel(), np.exp(2j * np.pi * np.linspace(0, 1, 200))
-    plane.plot(circle.real, circle.imag, color="black", linewidth=1)
+    unit_circle(plane)
+    values = arrays["multipliers"].ravel()
     plane.plot(values.real, values.imag, ".", color=BLUE, markersize=1.5, alpha=0.4)
-    plane.set(title="Floquet multipliers", xlabel="Real part", ylabel="Imaginary part", aspect=1)
+    plane.set(title="Floquet multipliers")
 
     gap = 1 - arrays["multiplier"]
     margins.plot(gap, arrays["margin"], ".", color=BLUE, alpha=0.6)
@@ -45,13 +54,14 @@ def spectra(arrays: Arrays) -> Figure:
         margins.set_xscale("symlog", linthresh=1e-3)
         margins.axvline(0, color="black", linewidth=1)
     margins.set(title="Each cycle", xlabel="1 - |leading multiplier|", yscale="log")
-    margins.set(ylabel="Smallest logit margin")
+    margins.set(ylabel="Smallest margin of an action")
 
     for row in arrays.get("step_spectrum", ()):
         ranks = np.arange(1, len(row) + 1)
         steps.plot(ranks, row, color=BLUE, linewidth=0.7, alpha=0.6)
         steps.plot(ranks[row >= 0], row[row >= 0], ".", color=ORANGE)
     steps.axhline(0, color="black", linewidth=1)
+    steps.set_visible("step_spectrum" in arrays)
     steps.set(title="Each step of one cycle", xlabel="Eigenvalue's rank", ylabel="Re λ(J - I)")
     return figure
 

@@ -38,9 +38,11 @@ def gallery(names: Sequence[str], rows: Sequence[Sequence[Arrays | None]]) -> Fi
 
 
 def draw_level(axes: Axes, example: Arrays) -> None:
-    """A game's first frame, or a maze with the last episode's path."""
+    """A game's first frame, a maze with the last episode's path, or else the actions."""
     if "frames" in example:
         axes.imshow(example["frames"][0], interpolation="nearest")
+    elif "walls" not in example:
+        axes.plot(example["actions"], drawstyle="steps-mid", linewidth=1)
     else:
         axes.imshow(example["walls"], cmap="Greys", vmin=-0.1, vmax=1.4)
         axes.plot(*example["last_path"].T[::-1], color=BLUE)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
@@ -19,6 +20,12 @@ def panels(rows: int, columns: int, height: float = 3.4, **sharing: Any) -> tupl
     for panel in figure.axes:
         panel.spines[["top", "right"]].set_visible(False)
     return figure, axes
+
+
+def unit_circle(axes: Axes) -> None:
+    circle = np.exp(2j * np.pi * np.linspace(0, 1, 200))
+    axes.plot(circle.real, circle.imag, color="black", linewidth=1)
+    axes.set(xlabel="Real part", ylabel="Imaginary part", aspect=1)
 
 
 def closed(loop: NDArray[Any]) -> NDArray[Any]:

@@ -84,7 +84,7 @@ def _counts(
 ) -> Transitions:
     """Counts from uniform symbols, in which each transition is cued with the true symbol."""
     firsts = lengths.cumsum() - lengths
-    moves = np.broadcast_to(1 - 2 * np.asarray(gates), lengths.sum())
+    moves = np.broadcast_to(1 - 2 * np.asarray(gates), int(lengths.sum()))
     travelled = moves.cumsum() - moves
     origins = _uniform(simulation, len(lengths)) - travelled[firsts]
     starts = (origins.repeat(lengths) + travelled) % simulation.settings.network.symbols

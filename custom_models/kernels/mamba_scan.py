@@ -322,7 +322,7 @@ def compiled_mix(
     def wide(values: Tensor) -> Tensor:
         return torch.nn.functional.pad(values, (0, -inner % PANEL))
 
-    outputs, recent, ssm = _Scan.apply(  # type: ignore[no-untyped-call]
+    outputs, recent, ssm = _Scan.apply(
         wide(recent),
         wide(ssm.mT),
         inputs,

@@ -197,4 +197,4 @@ def compiled_scan(
 
     It can be differentiated once.
     """
-    return _Scan.apply(name, state, inputs, *weights)  # type: ignore[no-untyped-call]
+    return _Scan.apply(name, state, inputs, *weights)

@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from rayexp.custom_models.loop import Flags, Floats, Integers, Outcome
+from rayexp.custom_models.loop import Flags, Floats, Integers, Outcome, Trials
 from rayexp.custom_models.symmetry import Turn
 from rayexp.envs.levels import check_levels
 from rayexp.envs.maze_layouts import Layouts, check_drawable, draw_layouts
@@ -33,7 +33,7 @@ class Tally(NamedTuple):
     later_spl: Floats  # the sum of shortest / length over solved episodes after the first
 
 
-class Maze:
+class Maze(Trials):
     """The agent sees the 3x3 walls around it and never the goal.
 
     With `feedback` it also sees its previous action, one-hot, and whether that reached the goal.

@@ -1,7 +1,7 @@
 """Procgen's 16 games (Cobbe et al., 2020), as a batch of trials."""
 
 from functools import cache
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,28 +10,17 @@ from rayexp.custom_models.loop import Flags, Floats, Integers, Outcome
 from rayexp.custom_models.vision import FRAME_SIZE
 from rayexp.envs.emulator import ACTIONS, Emulator
 from rayexp.envs.games import LONGEST_EPISODE, Game, Mode
-from rayexp.envs.levels import check_levels
+from rayexp.envs.replayed import ENDED, REWARD, Replayed
 from rayexp.errors import InputError, suggest
 
-_CLOCK, _ACTION, _ENDED, _SOLVED, _HISTORY = range(5)  # the columns of a snapshot
 _FEEDBACK = ACTIONS + 2
-_PUSHES, _PUSH_STEPS = 4, 4
 
 
-class Tally(NamedTuple):
-    """What each trial has done since it started."""
-
-    steps: Integers
-    reward: NDArray[np.float64]
-
-
-class Procgen:
+class Procgen(Replayed):
     """An observation is a frame's bytes: 64 rows of 64 RGB pixels.
 
     With `feedback` it goes on with the previous action, one-hot, and whether that ended the
     episode, and solved it. The game's own ending, or `timeout` steps, restarts the level.
-
-    A level's future depends only on the actions since its start, so those are its snapshot.
     """
 
     action_count = ACTIONS
@@ -45,61 +34,17 @@ class Procgen:
                 raise InputError(f"Procgen has no {word!r}. {suggest(str(word), choices)}")
         self.game, self.mode, self.timeout, self.feedback = game, mode, timeout, feedback
         self.observation_size = FRAME_SIZE + _FEEDBACK * feedback
+        self.longest = min(timeout or LONGEST_EPISODE, LONGEST_EPISODE)
 
     @property
     def size(self) -> int:
         """The world's longer side, in the tiles that positions count."""
         return _world_size(self.game, self.mode)
 
-    def start(self, levels: Integers) -> None:
-        levels = np.asarray(levels)
-        longest = min(self.timeout or LONGEST_EPISODE, LONGEST_EPISODE)
-        self._trials = np.zeros((len(levels), _HISTORY + longest // 8 + 1), np.int64)
-        self._history = self._trials[:, _HISTORY:].view(np.uint8)
-        self._before_ending, self._ended = self._trials.copy(), np.zeros(len(levels), bool)
-        self.tally = Tally(np.zeros(len(levels), np.int64), np.zeros(len(levels)))
-        self._prepare(levels)
-        self.replace(np.arange(len(levels)), levels)
-
-    def replace(self, rows: Integers, levels: Integers) -> None:
-        """Begin new trials in these rows."""
-        check_levels(levels)
-        self._trials[rows] = self.tally.steps[rows] = self.tally.reward[rows] = 0
-        self._trials[rows, _ACTION] = -1
-        self._load(rows, levels)
-        self._observe(rows)
-
     def step(self, actions: Integers, active: Flags) -> Outcome:
-        rows, trials = np.flatnonzero(active), self._trials
-        outcome = Outcome(np.zeros(len(active), np.float32), *np.zeros((2, len(active)), bool))
-        self._ended = outcome.ended
-        if not rows.size:
-            return outcome
-        actions, clock = actions[rows], trials[rows, _CLOCK]
-        if actions.min() < 0 or actions.max() >= ACTIONS:
+        if (chosen := actions[active]).min(initial=0) < 0 or chosen.max(initial=0) >= ACTIONS:
             raise InputError(f"Procgen's actions are numbered from 0 to {ACTIONS - 1}.")
-        reward, ended, solved = self._play(rows, actions)
-        ended = ended | (clock + 1 == self.timeout)
-        outcome.reward[rows], outcome.ended[rows], outcome.solved[rows] = reward, ended, solved
-        self.tally.steps[rows] += 1
-        self.tally.reward[rows] += reward
-        if (over := rows[ended]).size:
-            self._before_ending[over] = trials[over]
-        self._history[rows, clock] = actions
-        trials[rows, :_HISTORY] = np.array([clock + 1, actions, ended, solved]).T
-        if over.size:
-            trials[over, _CLOCK], self._history[over] = 0, 0
-            self._restart(over)
-        self._observe(rows)
-        return outcome
-
-    def snapshot(self) -> Integers:
-        return self._trials.copy()
-
-    def restore(self, snapshot: Integers) -> None:
-        changed = np.flatnonzero((self._trials != snapshot).any(1))
-        self._trials[changed] = snapshot[changed]
-        self._replay(changed)
+        return super().step(actions, active)
 
     def position(self) -> Integers:
         return np.array([emulator.position() for emulator in self._emulators.values()])
@@ -112,16 +57,6 @@ class Procgen:
         self.restore(now)
         return position
 
-    def displace(self, active: Flags, random: np.random.Generator) -> None:
-        """Hold random actions for a while, unseen by the agent, but stop short of an ending."""
-        known, active = self.snapshot(), active.copy()
-        for actions in random.integers(ACTIONS, size=(_PUSHES, len(active))).repeat(_PUSH_STEPS, 0):
-            before, ended = self.snapshot(), self.step(actions, active).ended
-            self.restore(np.where(ended[:, None], before, self._trials))
-            active &= ~ended
-        self._trials[:, _ACTION:_HISTORY] = known[:, _ACTION:_HISTORY]
-        self._observe(np.arange(len(active)))
-
     def one_step(self) -> Flags:
         """Which of the trials, which must be at their starts, end at once under every action."""
         start, ending = self.snapshot(), np.ones(len(self._trials), bool)
@@ -129,15 +64,6 @@ class Procgen:
             ending &= self.step(np.full(len(ending), action), ending).ended
         self.restore(start)
         return ending
-
-    def _replay(self, rows: Integers) -> None:
-        if rows.size:
-            self._restart(rows)
-            clocks = self._trials[rows, _CLOCK]
-            for t in range(clocks.max()):
-                moving = rows[t < clocks]
-                self._play(moving, self._history[moving, t].astype(np.int64))
-            self._observe(rows)
 
     def _prepare(self, levels: Integers) -> None:
         self.observation = np.zeros((len(levels), self.observation_size), np.uint8)
@@ -158,9 +84,8 @@ class Procgen:
 
     def _observe(self, rows: Integers) -> None:
         if self.feedback:
-            known = self._trials[rows, :_HISTORY]
-            self.observation[rows, -_FEEDBACK:-2] = known[:, [_ACTION]] == np.arange(ACTIONS)
-            self.observation[rows, -2:] = known[:, _ENDED:]
+            self.observation[rows, -_FEEDBACK:-2] = self._last_actions(rows)
+            self.observation[rows, -2:] = self._trials[rows, ENDED:REWARD]
 
 
 @cache

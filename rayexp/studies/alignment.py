@@ -14,6 +14,7 @@ from rayexp.analysis.fields import Field
 from rayexp.analysis.pseudo import pseudo_centroids
 from rayexp.analysis.similarity import distances, similarity
 from rayexp.analysis.verdicts import MIN_SAMPLES, Claim, Estimate, Verdict, resampled
+from rayexp.config import AlignmentSettings
 from rayexp.progress import progress
 from rayexp.studies.harvest import GRID, Harvest, harvest
 from rayexp.studies.shard_files import ShardFiles
@@ -75,8 +76,20 @@ class Spectrum:
 
 
 def study_alignment(subject: Subject, files: ShardFiles) -> AlignmentStudy:
-    settings = subject.config.alignment
     cycles = harvest(subject, files, "centroid", "untrained_centroid")
+    head, choices = subject.policy.head, subject.policy.action_count
+    weight, bias = (part[:choices].double().numpy(force=True) for part in (head.weight, head.bias))
+    return align_cycles(cycles, weight, bias, subject.config.alignment, subject.random())
+
+
+def align_cycles(
+    cycles: Harvest,
+    weight: Matrix,
+    bias: Matrix,
+    settings: AlignmentSettings,
+    random: np.random.Generator,
+) -> AlignmentStudy:
+    """`weight` and `bias` are the readout through which the pseudo-manifold decodes."""
     counts: dict[str, Any] = {
         "levels": cycles.tried,
         "cycles": len(cycles.group),
@@ -90,14 +103,11 @@ def study_alignment(subject: Subject, files: ShardFiles) -> AlignmentStudy:
         untested = [claim.untested(len(cycles.paths)) for claim in claims]
         return AlignmentStudy(**counts, verdicts=untested, arrays={})
 
-    random, modes = subject.random(), settings.modes
-    split = Split.of(cycles.group, random)
-    head, choices = subject.policy.head, subject.policy.action_count
-    weight, bias = (part[:choices].double().numpy(force=True) for part in (head.weight, head.bias))
+    split, modes = Split.of(cycles.group, random), settings.modes
     neural: Arrays = {
         "trained": cycles.vectors["centroid"],
         UNTRAINED: cycles.vectors["untrained_centroid"],
-        _PSEUDO: pseudo_centroids(cycles.action_counts, weight, bias, random),
+        _PSEUDO: pseudo_centroids(cycles.action_counts, cycles.periods, weight, bias, random),
     }
     sides = {
         name: Side.of(data, split, settings.neural_components, name == "trained")
@@ -129,7 +139,7 @@ def study_alignment(subject: Subject, files: ShardFiles) -> AlignmentStudy:
     arrays |= _manifolds(cycles, fields, split, trained.held)
     isometric, rsa, drawn = _similarity(cycles, neural, fields, settings.rsa_samples, random)
     del fields, behavior, neural
-    robust, sweep = _sweep(subject, cycles, sides, split)
+    robust, sweep = _sweep(settings, cycles, sides, split)
     return AlignmentStudy(
         **counts,
         **lists,
@@ -151,11 +161,10 @@ def study_alignment(subject: Subject, files: ShardFiles) -> AlignmentStudy:
 
 
 def _sweep(
-    subject: Subject, cycles: Harvest, sides: dict[str, Side], split: Split
+    settings: AlignmentSettings, cycles: Harvest, sides: dict[str, Side], split: Split
 ) -> tuple[Verdict, Arrays]:
     """Appendix L, with the untrained control at each setting."""
-    settings, pairs = subject.config.alignment, []
-    grid = list(product(RADIUS_SCALES, NORMS))
+    grid, pairs = list(product(RADIUS_SCALES, NORMS)), []
     with progress("Field sweep", "settings") as show:
         for scale, norm in grid:
             fields = cycles.fields(scale * settings.radius, norm)

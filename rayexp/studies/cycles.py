@@ -1,7 +1,7 @@
 """The `cycles` analysis: where a policy's closed loop ends up, on each of many levels."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, get_args
 
@@ -18,6 +18,7 @@ from rayexp.studies.subject import Study, Subject, summarized
 
 _MEASURES = "period", "closure_error", "transient", "action_transient"
 _SETTLES = Claim("Most levels end in a limit cycle that solves them", "Share of levels that do")
+REPEATS = Claim("Most levels end in a limit cycle", "Share of levels that do")
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,12 @@ def study_cycles(subject: Subject) -> CycleStudy:
         values = np.array([getattr(cycle, name) for cycle in closed])
         summary[f"median_{name}"] = summarized(np.median, values)
     solves, control = np.array([[cycle.solves, untrained.solves] for _, cycle, untrained in rows]).T
+    verdict = _SETTLES.judge_means(solves, {"half": 0.5, "untrained network": control})
+    if (gym := subject.config.gym) and gym.solved == "any":
+        verdict = REPEATS.judge_means(solves, {"half": 0.5})
+        verdict = replace(verdict, note=f"So do {control.mean():.0%} with an untrained network.")
+    if gym and gym.memory == "cleared":
+        verdict = replace(verdict, note="Episodes therefore repeat by construction.")
     return CycleStudy(
         levels=len(cycles),
         solves=float(solves.mean()),
@@ -69,7 +76,7 @@ def study_cycles(subject: Subject) -> CycleStudy:
         by_level=by_level,
         one_step=subject.config.levels - len(cycles),
         **summary,
-        verdicts=[_SETTLES.judge_means(solves, {"half": 0.5, "untrained network": control})],
+        verdicts=[verdict],
         arrays=examples(subject, by_level),
     )
 
@@ -79,5 +86,6 @@ def level_cycles(subject: Subject, agent: Agent, levels: Integers) -> dict[int, 
     if not (levels := subject.lasting(agent, levels)).size:
         return {}
     start = partial(subject.starter(agent, strict=True), levels)
-    cycles = closed_loop_cycles(start, **subject.config.cycles.model_dump())
+    limits = subject.config.cycles.model_dump()
+    cycles = closed_loop_cycles(start, **limits, action_tolerance=subject.action_tolerance)
     return dict(zip(levels.tolist(), cycles, strict=True))

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from rayexp.analysis.alignment import Side, Split
 from rayexp.analysis.verdicts import Claim, Estimate, mean_of
-from rayexp.policies import load_checkpoint
+from rayexp.policies import RunPolicy, load_checkpoint
+from rayexp.runs import Row
 from rayexp.studies.alignment import ALIGNS, UNTRAINED, Spectrum
 from rayexp.studies.harvest import Harvest, harvest_tile
 from rayexp.studies.subject import Study, Subject
@@ -46,12 +48,12 @@ class EmergenceStudy(Study):
 
 
 def study_emergence(subject: Subject) -> EmergenceStudy:
-    policy, config = subject.policy, subject.config
+    policy, config = cast(RunPolicy, subject.policy), subject.config
     count, last = config.emergence.count(config), int(policy.curve[-1]["iteration"])
     earlier = [path for path in policy.run.checkpoints if int(path.name) < last]
     chosen = spread_out(earlier, last, config.emergence.checkpoints - 1)
     policies = [*(load_checkpoint(policy.run, path) for path in chosen), policy]
-    points = [_point(Subject(checkpoint, config), count) for checkpoint in policies]
+    points = [_point(Subject(each, config), each.curve[-1], count) for each in policies]
 
     verdict = _LEARNED.untested(count)
     if len(points) > 1:
@@ -81,9 +83,8 @@ def spread_out(checkpoints: list[Path], last: int, count: int) -> list[Path]:
     return sorted(chosen, key=lambda path: int(path.name))
 
 
-def _point(subject: Subject, count: int) -> Point:
-    settings, row = subject.config.alignment, subject.policy.curve[-1]
-    iteration = int(row["iteration"])
+def _point(subject: Subject, row: Row, count: int) -> Point:
+    settings, iteration = subject.config.alignment, int(row["iteration"])
     tiles = subject.tiles(f"Iteration {iteration}", count, partial(harvest_tile, subject))
     cycles = Harvest.of(subject, tiles, count, count, *_CENTROIDS)
     validated = mean_of(np.arange(count) < len(cycles.group))

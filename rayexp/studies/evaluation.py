@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from rayexp.config import EvaluateConfig, TrainConfig
 from rayexp.custom_models.agent import Agent
-from rayexp.custom_models.loop import Floats, Integers, Loop, greedy, sample
+from rayexp.custom_models.loop import Actions, Floats, Integers, Loop, drawn
 from rayexp.envs.maze import Maze
-from rayexp.policies import RunPolicy, make_env
+from rayexp.envs.replayed import Replayed
+from rayexp.errors import InputError
+from rayexp.policies import RunPolicy, TaskPolicy
 from rayexp.studies.tiles import each_tile
 
 RECENT_STEPS = 300  # an agent with no goal this close to the trial's end has lost its way
@@ -34,7 +36,7 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Returns:
-    """Means over `levels` Procgen trials. `episode_returns` has one for each episode of a trial.
+    """Means over `levels` trials. `episode_returns` has one for each episode of a trial.
 
     `mean_return` and `solved` are those of first episodes, and `random_return` that of uniformly
     random actions on the same levels.
@@ -61,12 +63,12 @@ def maze_scores(env: Maze) -> Scores:
     }
 
 
-def evaluate_policy(policy: RunPolicy, config: EvaluateConfig) -> Evaluation | Returns:
+def evaluate_policy(policy: TaskPolicy, config: EvaluateConfig) -> Evaluation | Returns:
     def play(agent: Agent, levels: Integers) -> Scores:
-        if isinstance(env := make_env(config.env), Maze):
+        if isinstance(env := policy.make_env(config.env), Maze):
             Loop(agent, env, levels, forget_failures=policy.forgets_failures).run(config.steps)
             return maze_scores(env)
-        luck = {"random_return": _random_returns(config, levels)}
+        luck = {"random_return": _random_returns(env, config.seed, levels)}
         return _game_scores(policy, config, agent, levels) | luck
 
     scores = _joined(policy, config, play)
@@ -79,16 +81,16 @@ def evaluate_policy(policy: RunPolicy, config: EvaluateConfig) -> Evaluation | R
 
 
 def final_test(config: TrainConfig) -> EvaluateConfig:
-    scoring = config.scoring.model_dump(exclude={"validation_levels"}) if config.game else {}
+    scoring = {} if config.maze else config.scoring.model_dump(exclude={"validation_levels"})
     return EvaluateConfig(env=config.env, **scoring)
 
 
 def validate(policy: RunPolicy) -> dict[str, float]:
     """The scores of a learning curve."""
     trained = policy.config
-    count = trained.scoring.validation_levels if trained.game else VALIDATION_MAZES
+    count = VALIDATION_MAZES if trained.maze else trained.scoring.validation_levels
     config = EvaluateConfig(env=trained.env, split="validation", levels=count)
-    if not trained.game:
+    if trained.maze:
         scores = evaluate_policy(policy, config)
         return {name: getattr(scores, name) for name in ("solved", "first_spl", "final_spl")}
     once = config.model_copy(update={"episodes": 1})
@@ -97,29 +99,33 @@ def validate(policy: RunPolicy) -> dict[str, float]:
 
 
 def _joined(
-    policy: RunPolicy, config: EvaluateConfig, play: Callable[[Agent, Integers], Scores]
+    policy: TaskPolicy, config: EvaluateConfig, play: Callable[[Agent, Integers], Scores]
 ) -> Scores:
     tiles = list(each_tile(policy, config, play))
     return {name: np.concatenate([tile[name] for tile in tiles]) for name in tiles[0]}
 
 
 def _game_scores(
-    policy: RunPolicy, config: EvaluateConfig, agent: Agent, levels: Integers
+    policy: TaskPolicy, config: EvaluateConfig, agent: Agent, levels: Integers
 ) -> Scores:
-    """Every episode is played to its end, by default with actions chosen as in training."""
+    """Every episode is played to its end."""
     random = np.random.default_rng([config.seed, int(levels[0])])
 
-    def drawn(logits: Floats) -> Integers:
-        return sample(logits, random.random(len(logits)))
+    def sampled(readings: Floats) -> Actions:
+        return drawn(policy, readings, random.random((len(readings), policy.draws)))
 
-    actions = config.actions or ("greedy" if policy.config.method == "es" else "sampled")
+    env = policy.make_env(config.env)
+    # Procgen is scored as its baselines are, with actions chosen as in training.
+    usual = "sampled" if config.game and not policy.forgets_failures else "greedy"
+    if config.actions == "sampled" and env.continuous and policy.log_std is None:
+        raise InputError("This policy has no spread to sample from. Use actions=greedy.")
     loop = Loop(
         agent,
-        make_env(config.env),
+        env,
         levels,
         forget_failures=policy.forgets_failures,
         episodes=config.episodes,
-        choose=greedy if actions == "greedy" else drawn,
+        choose=sampled if (config.actions or usual) == "sampled" else None,
     )
     returns, solved = np.zeros((2, len(levels), config.episodes + 1))
     rows, episode = np.arange(len(levels)), np.zeros(len(levels), np.int64)
@@ -136,11 +142,11 @@ def _game_scores(
     }
 
 
-def _random_returns(config: EvaluateConfig, levels: Integers) -> NDArray[np.float64]:
-    env, random = make_env(config.env), np.random.default_rng([config.seed, int(levels[0]), 1])
+def _random_returns(env: Replayed, seed: int, levels: Integers) -> NDArray[np.float64]:
+    random = np.random.default_rng([seed, int(levels[0]), 1])
     env.start(levels)
     returns, active = np.zeros(len(levels)), np.ones(len(levels), bool)
     while active.any():
-        outcome = env.step(random.integers(env.action_count, size=len(levels)), active)
+        outcome = env.step(env.random_actions(random, len(levels)), active)
         returns, active = returns + outcome.reward, active & ~outcome.ended
     return returns

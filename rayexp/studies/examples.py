@@ -61,6 +61,8 @@ def example(subject: Subject, level: int, cycle: LevelCycle, kicks: int = 0) -> 
     project = projection(states if len(states) > 2 else np.concatenate([approach, states]), 3)
     if isinstance(env := loop.env, Maze):
         arrays = {"walls": env.walls()[0], "goal": env.goal()[0], "shortest": env.shortest()[0]}
+    elif subject.config.gym:
+        arrays = {"actions": np.array(actions[: len(states)])}
     else:
         arrays = {"frames": _frames(subject, level, actions[: len(states)])}
     if kicks:

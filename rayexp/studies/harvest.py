@@ -16,7 +16,6 @@ from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.drives import Driver
 from rayexp.custom_models.loop import Floats, Integers
 from rayexp.envs.levels import pick_levels
-from rayexp.policies import make_env
 from rayexp.studies.results import settings_of
 from rayexp.studies.shard_files import ShardFiles, matrix, read_tiles, tiles_of, vectors
 from rayexp.studies.subject import Subject
@@ -36,7 +35,8 @@ class Harvest:
 
     tried: int
     closure_error: NDArray[np.float64]
-    action_counts: Integers
+    action_counts: NDArray[Any]
+    periods: Integers
     displacement: Integers
     group: Integers
     paths: list[NDArray[Any]]
@@ -49,9 +49,7 @@ class Harvest:
         """From the first `limit` rows of `tiles`."""
         core, choices = subject.policy.core, subject.policy.action_count
         columns = {name: np.empty((limit, core.memory_size), np.float32) for name in names}
-        errors, counts, moves, group = list[float](), [], [], []
-        groups: dict[bytes, int] = {}
-        paths, scale = list[NDArray[Any]](), (GRID // 2) / make_env(subject.config.env).size
+        errors, counts, paths = list[float](), [], []
         for tile in tiles:
             if len(errors) == limit:
                 break
@@ -59,24 +57,45 @@ class Harvest:
             for name, values in columns.items():
                 values[len(errors) : len(errors) + len(tile)] = matrix(tile[name])
             errors += tile["closure_error"].to_pylist()
-            counts += [np.bincount(a, minlength=choices) for a in tile["actions"].to_numpy()]
-            for flat in tile["path"].to_numpy():
-                path = flat.reshape(-1, 2) - flat[:2]
-                cells = np.unique(path @ (2**16, 1)).tobytes()
-                group.append(groups.setdefault(cells, len(groups)))
-                moves.append(path[-1])
-                if len(groups) > len(paths):
-                    paths.append(path * scale + GRID // 2)
+            for actions in tile["actions"].to_numpy():
+                if subject.policy.continuous:
+                    counts.append(actions.reshape(-1, choices).sum(0))
+                else:
+                    counts.append(np.bincount(actions, minlength=choices))
+            paths += [flat.reshape(-1, 2) - flat[:2] for flat in tile["path"].to_numpy()]
             if len(errors) == limit:
                 tried = tile["place"][-1].as_py() + 1
+        side = getattr(subject.policy.make_env(subject.config.env), "size", None)
+        vectors = {name: values[: len(errors)] for name, values in columns.items()}
+        return cls.grouped(tried, errors, np.reshape(counts, (-1, choices)), paths, vectors, side)
+
+    @classmethod
+    def grouped(
+        cls,
+        tried: int,
+        errors: list[float],
+        action_counts: NDArray[Any],
+        paths: list[NDArray[Any]],
+        vectors: dict[str, Floats],
+        side: int | None = None,
+    ) -> "Harvest":
+        """`paths` are from their starts, in the cells of a world with this `side`.
+
+        Without one they are in any unit, and the one that goes furthest fills the field's grid.
+        """
+        reach = side or max((np.abs(path).max() for path in paths), default=0) or 1
+        scale, groups = (GRID // 2) / reach, dict[bytes, int]()
+        group, distinct = [], list[NDArray[Any]]()
+        for path in paths:
+            cells = path if side else np.rint(path * scale).astype(np.int64)
+            group.append(groups.setdefault(np.unique(cells @ (2**16, 1)).tobytes(), len(groups)))
+            if len(groups) > len(distinct):
+                distinct.append(path * scale + GRID // 2)
+        periods = np.array([len(path) - 1 for path in paths], np.int64)
+        moves = np.reshape([path[-1] for path in paths], (-1, 2))
+        numbers = np.array(group, np.int64)
         return cls(
-            tried,
-            np.array(errors),
-            np.reshape(counts, (-1, choices)),
-            np.reshape(moves, (-1, 2)),
-            np.array(group, np.int64),
-            paths,
-            {name: values[: len(errors)] for name, values in columns.items()},
+            tried, np.array(errors), action_counts, periods, moves, numbers, distinct, vectors
         )
 
     def fields(self, radius: float, norm: float) -> Field:
@@ -117,7 +136,11 @@ def harvest_tile(subject: Subject, agent: Agent, levels: Integers, first: int = 
         "centroid": [orbit.centroid for orbit in orbits],
         "untrained_centroid": driven.numpy(force=True),
     }
-    core, whole, lists = agent.policy.core, pa.int64(), pa.list_(pa.int32())
+    core, whole, lists, reals = (
+        agent.policy.core,
+        pa.int64(),
+        *map(pa.list_, (pa.int32(), pa.float64())),
+    )
     columns = {
         "level": pa.array([orbit.level for orbit in orbits], whole),
         "place": pa.array([first + k for k, orbit in enumerate(found) if orbit], whole),
@@ -125,8 +148,14 @@ def harvest_tile(subject: Subject, agent: Agent, levels: Integers, first: int = 
         "episodes": pa.array([len(orbit.episode_lengths) for orbit in orbits], whole),
         "closure_error": pa.array([orbit.closure_error for orbit in orbits], pa.float64()),
         "margin": pa.array([orbit.margin for orbit in orbits], pa.float64()),
-        "actions": pa.array([orbit.drive.actions.tolist() for orbit in orbits], lists),
-        "path": pa.array([orbit.path.ravel().tolist() for orbit in orbits], lists),
+        "actions": pa.array(
+            [orbit.drive.actions.ravel().tolist() for orbit in orbits],
+            reals if agent.policy.continuous else lists,
+        ),
+        "path": pa.array(
+            [orbit.path.ravel().tolist() for orbit in orbits],
+            reals if subject.config.gym else lists,
+        ),
     }
     for name, rows in states.items():
         columns[name] = vectors(np.reshape(rows, (-1, core.state_size))[:, core.memory])

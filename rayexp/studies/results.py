@@ -24,6 +24,8 @@ _DEPENDS_ON = {
     "alignment": (*_FINDING[1:], "alignment"),
     "injection": (*_FINDING, "alignment", "injection"),
     "emergence": (*_FINDING, "alignment", "emergence"),
+    "fixed_points": ("fixed_points",),
+    "spectrum": ("levels", "spectrum"),
 }
 
 
@@ -66,7 +68,7 @@ def load_study[Kind: Study](
 ) -> Kind | None:
     """The saved study, if it was made with these settings from the last checkpoint."""
     saved = run.result(name)
-    if not saved or saved["settings"] != settings:
+    if not saved or saved["settings"] != settings or "needs" in saved["result"]:
         return None
     values = saved["result"] | {"arrays": load_arrays(run, name)}
     if kind is CycleStudy:

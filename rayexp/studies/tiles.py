@@ -11,13 +11,14 @@ from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.kernels.threads import one_torch_thread
 from rayexp.custom_models.loop import Integers
 from rayexp.envs.levels import pick_levels
-from rayexp.policies import RunPolicy, device_here
+from rayexp.policies import TaskPolicy, device_here
 
 TILE_GAMES = 32  # an emulator can take 2 MB
+_TILE_GYM = 128
 
 
 def each_tile[Result](
-    policy: RunPolicy,
+    policy: TaskPolicy,
     config: StudyConfig,
     play: Callable[[Agent, Integers], Result],
     count: int | None = None,
@@ -28,10 +29,15 @@ def each_tile[Result](
     """
     levels = pick_levels(config.split, count or config.levels, config.seed)
     size = min(max(2**16 // policy.core.state_size, 16), 256, max(len(levels) // 2, 32))
-    size = min(size, TILE_GAMES) if config.game else size
+    size = min(size, TILE_GAMES) if config.game else _TILE_GYM if config.gym else size
     placed = deepcopy(policy).to(device_here(config))
     tiles = [levels[first : first + size] for first in range(0, len(levels), size)]
-    return on_threads(lambda tile: play(Agent(placed), tile), tiles, config.workers)
+    return on_threads(lambda tile: play(Agent(placed), tile), tiles, threads_for(config))
+
+
+def threads_for(config: StudyConfig) -> int | None:
+    """A Gymnasium environment holds Python's lock, and needn't be safe on threads."""
+    return 1 if config.gym else config.workers
 
 
 def on_threads[Item, Result](

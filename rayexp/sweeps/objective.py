@@ -5,12 +5,12 @@ from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, get_args, get_type_hints
 
 from rayexp.analysis.assessment import Assessment
-from rayexp.api import study_config
 from rayexp.can.config import CanConfig
 from rayexp.config import AnalyzeConfig, TrainConfig
 from rayexp.errors import InputError, suggest
 from rayexp.laboratory import STUDIES
 from rayexp.studies.injection import CONDITIONS, Condition
+from rayexp.subjects import study_config
 from rayexp.sweeps.config import SweepConfig
 
 
@@ -28,7 +28,7 @@ def objective_of(sweep: SweepConfig, run: TrainConfig | CanConfig) -> Objective:
     if isinstance(run, CanConfig):
         plain, prefix = list(_numbers(Assessment)), ""
     else:
-        plain = ["mean_return", "solved"] if run.game else ["final_spl", "first_spl", "solved"]
+        plain = ["final_spl", "first_spl", "solved"] if run.maze else ["mean_return", "solved"]
         prefix = "validation."
         analysed = [key for name, kind in STUDIES.items() for key in _numbers(kind, f"{name}.")]
         for name in CONDITIONS:

@@ -23,7 +23,8 @@ class ESTrainer:
     def __init__(self, policy: RunPolicy, iteration: int, state: Mapping[str, Tensor]) -> None:
         self.policy, self._generation = policy, iteration
         config = policy.config
-        self._scorer = Scorer(config, config.device if config.workers == 0 else "cpu")
+        buffers = {name: values.numpy() for name, values in policy.named_buffers()}
+        self._scorer = Scorer(config, config.device if config.workers == 0 else "cpu", buffers)
         self._mean = self._scorer.tying.read(policy)
         self._adam = Adam(self._mean, state)
 
@@ -33,7 +34,9 @@ class ESTrainer:
             if config.workers != 0:
                 granted = stack.enter_context(placed(Request.of(config)))
                 granted = replace(granted, count=min(granted.count, self._tiles))
-                self._pool = stack.enter_context(closing(Pool(granted, Scorer, config)))
+                self._pool = stack.enter_context(
+                    closing(Pool(granted, Scorer, config, None, buffers))
+                )
             self.close = stack.pop_all().close
 
     @one_torch_thread()
@@ -51,7 +54,7 @@ class ESTrainer:
 
         rate = es.annealed(es.learning_rate, es.final_share, generation)
         self._adam.step(scorer.noise.gradient(sigma, seeds, fitness), rate)
-        self.policy.load_state_dict(scorer.tying.weights(self._mean))
+        self.policy.load_state_dict(scorer.tying.weights(self._mean), strict=False)
         self._generation += 1
         return {"steps": steps, "fitness": float(np.nanmean(fitness))}
 

@@ -1,5 +1,7 @@
 """Scores mirrored pairs of an ES population. This is all that an ES worker does."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -9,8 +11,8 @@ from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.loop import Floats, Loop
 from rayexp.envs.levels import pick_levels
 from rayexp.envs.maze import Maze
-from rayexp.envs.procgen import Procgen
-from rayexp.policies import RunPolicy, make_env
+from rayexp.envs.replayed import Replayed
+from rayexp.policies import RunPolicy
 from rayexp.training.es import Fitness, Noise, Seeds
 
 # A tile is stepped as one batch: enough trials to hide Python's cost, few enough to stay in cache.
@@ -37,8 +39,15 @@ FITNESS = {"adaptation": adaptation, "last_episode": last_episode}
 class Scorer:
     """Holds nothing between calls, so any worker can score any tile, with the same result."""
 
-    def __init__(self, config: TrainConfig, device: str | None = None) -> None:
+    def __init__(
+        self,
+        config: TrainConfig,
+        device: str | None = None,
+        buffers: Mapping[str, Floats] | None = None,
+    ) -> None:
         self._config, self._policy = config, RunPolicy(config)
+        for name, saved in (buffers or {}).items():
+            self._policy.get_buffer(name).copy_(torch.tensor(saved))
         self._device = device or config.device
         self.tying = self._policy.tying()
         self.noise = Noise(self.tying.size, config.seed, self._device)
@@ -65,7 +74,7 @@ class Scorer:
             levels = pick_levels("train", count, config.seed, generation, skip=skip)
             mirrored = levels.reshape(-1, 1, trials).repeat(2, 1).ravel()
             env = self.play(members, mirrored, generation)
-            if isinstance(env, Procgen):
+            if isinstance(env, Replayed):
                 scores = env.tally.reward
             else:
                 scores = FITNESS[config.es.fitness](env, config.es.episodes)
@@ -86,9 +95,9 @@ class Scorer:
 
     def play(
         self, members: torch.Tensor, levels: NDArray[np.int64], generation: int = 0
-    ) -> Maze | Procgen:
+    ) -> Maze | Replayed:
         """Play each member's share of `levels`, and return the environment with its tally."""
-        es, env = self._config.es, make_env(self._config.env_at(generation))
+        es, env = self._config.es, self._policy.make_env(self._config.env_at(generation))
         agent = Agent(self._policy, self.tying.weights(members), fixed_point=es.fixed_point)
         forgets = self._policy.forgets_failures
         loop = Loop(agent, env, levels, forget_failures=forgets, episodes=es.episodes)

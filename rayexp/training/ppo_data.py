@@ -14,7 +14,6 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rayexp.custom_models.kernels import threads
-from rayexp.custom_models.rllib_module import Categorical
 from rayexp.policies import make_env
 from rayexp.pool import Pool
 from rayexp.training.rollouts import Rollout, collect
@@ -39,8 +38,9 @@ class Sampler(SingleAgentEnvRunner):
         """Each rollout makes its own."""
 
     def get_spaces(self) -> dict[str, tuple[Box, Discrete[np.int64]]]:
-        env = make_env(self.config.env_config["config"].env)
-        spaces: Any = Box(0, 1, (env.observation_size,)), Discrete(env.action_count)
+        env = make_env(self.config.env_config["config"].env, framed=True)
+        actions = Box(-1, 1, (env.action_count,)) if env.continuous else Discrete(env.action_count)
+        spaces: Any = Box(0, 1, (env.observation_size,)), actions
         return dict.fromkeys(("__env__", "__env_single__", DEFAULT_MODULE_ID), spaces)
 
     def assert_healthy(self) -> None:
@@ -53,7 +53,7 @@ class Sampler(SingleAgentEnvRunner):
             rollouts = self.pool.map("sample", count, weights, self.iteration, first)
         else:
             least = _THREAD_GAMES if policy.config.game else _THREAD_TRIALS
-            parts = min(threads.THREADS, count // least or 1)
+            parts = 1 if policy.config.gym else min(threads.THREADS, count // least or 1)
             cuts = [first + count * k // parts for k in range(parts + 1)]
             play = partial(collect, policy, self.iteration)
             rollouts = threads.parallel_map(play, cuts[:-1], cuts[1:])
@@ -87,7 +87,7 @@ class RolloutsToBatch(ConnectorV2):
             return joined(name).flatten(0, 1).unflatten(0, (-1, length))
 
         logits, actions, advantages = map(sequences, ("logits", "actions", "advantages"))
-        played = sequences("played")
+        played, logits = sequences("played"), module.distribution_inputs(logits).detach()
         mean_return = joined("returns").sum().item() / sum(rollout.trials for rollout in episodes)
         metrics.log_value((DEFAULT_MODULE_ID, "return"), mean_return, window=1)
         metrics.log_value((DEFAULT_MODULE_ID, "steps"), played.sum().item(), window=1)
@@ -101,6 +101,9 @@ class RolloutsToBatch(ConnectorV2):
             ]
             rows = torch.from_numpy(np.concatenate(numbers)).reshape(played.shape)
             seen = {Columns.OBS: rows.to(played.device), Columns.LOSS_MASK: played}
+        elif policy.config.gym:
+            seen = {Columns.OBS: sequences("observations"), Columns.LOSS_MASK: played}
+            counted = advantages[played]
         else:
             seen, counted = {Columns.OBS: sequences("observations")}, advantages
         mean = self.average(own := counted.mean())
@@ -111,7 +114,7 @@ class RolloutsToBatch(ConnectorV2):
             **seen,
             Columns.ACTIONS: actions,
             Columns.ACTION_DIST_INPUTS: logits,
-            Columns.ACTION_LOGP: Categorical(logits).logp(actions),
+            Columns.ACTION_LOGP: module.action_dist_cls.from_logits(logits).logp(actions),
             Columns.ADVANTAGES: (advantages - mean) / (spread + 1e-8),
             Columns.VALUE_TARGETS: sequences("value_targets"),
             Columns.STATE_IN: {"flat": joined("states").flatten(0, 1)},

@@ -9,23 +9,23 @@ from numpy.typing import NDArray
 
 from rayexp.config import TrainConfig
 from rayexp.custom_models.agent import Agent
-from rayexp.custom_models.loop import Flags, Floats, Integers, Loop, sample
+from rayexp.custom_models.loop import Actions, Flags, Floats, Loop, drawn
 from rayexp.envs.levels import pick_levels
-from rayexp.envs.procgen import Procgen
-from rayexp.policies import RunPolicy, make_env
+from rayexp.envs.replayed import Replayed
+from rayexp.policies import RunPolicy
 
 
 @dataclass
 class Rollout:
     """Arrays are `[rows, steps, ...]`. Its length is its number of steps, as RLlib expects.
 
-    A row of mazes is one trial. A Procgen trial that ends leaves its row idle until the next
-    sequence, where another begins; `observations` then has just the `played` ones, in time order.
+    A row of mazes is one trial. Any other trial that ends leaves its row idle until the next
+    sequence, where another begins. Of Procgen's `observations` it has the `played`, in time order.
     """
 
     observations: NDArray[Any]
     played: Flags
-    actions: Integers
+    actions: Actions
     logits: Floats
     advantages: Floats
     value_targets: Floats
@@ -53,18 +53,19 @@ class TrialRunner:
 def collect(policy: RunPolicy, iteration: int, first: int, end: int) -> Rollout:
     """Play rows `first` to `end` of an iteration's batch, which the run's seed alone decides."""
     config, count = policy.config, end - first
-    ppo, env = config.ppo, make_env(config.env_at(iteration))
-    generator = np.random.PCG64([config.seed, 2, iteration]).advance(first * ppo.trial_steps)
-    draws = iter(np.random.Generator(generator).random((count, ppo.trial_steps)).T)
-    starts = ppo.trial_steps // ppo.length if config.game else 1
+    ppo, env = config.ppo, policy.make_env(config.env_at(iteration))
+    skipped = first * ppo.trial_steps * policy.draws
+    random = np.random.Generator(np.random.PCG64([config.seed, 2, iteration]).advance(skipped))
+    draws = iter(random.random((count, ppo.trial_steps, policy.draws)).swapaxes(0, 1))
+    starts = 1 if config.maze else ppo.trial_steps // ppo.length
     levels = pick_levels("train", count * starts, config.seed, iteration, skip=first * starts)
     loop = Loop(
         Agent(policy),
         env,
         levels[::starts],
         forget_failures=policy.forgets_failures,
-        episodes=ppo.episodes if config.game else None,
-        choose=lambda logits: sample(logits, next(draws)),
+        episodes=None if config.maze else 1 if env.forgetful else ppo.episodes,
+        choose=lambda logits: drawn(policy, logits, next(draws)),
     )
     observations = np.empty((count, ppo.trial_steps, env.observation_size), env.observation.dtype)
     frames, filled = observations.reshape(-1, env.observation_size), 0
@@ -72,13 +73,14 @@ def collect(policy: RunPolicy, iteration: int, first: int, end: int) -> Rollout:
     states, steps, trials = [], [], count
     for t in range(ppo.trial_steps):
         if t % ppo.length == 0:
-            if isinstance(env, Procgen):
+            if isinstance(env, Replayed):
                 trials += len(rows := np.flatnonzero(~loop.active))
                 env.replace(rows, levels[rows * starts + t // ppo.length])
                 loop.renew(rows)
             states.append(loop.state.cpu().numpy().copy())
+        played[t] = loop.active
         if config.game:
-            played[t], seen = loop.active, env.observation[loop.active]
+            seen = env.observation[loop.active]
             frames[filled : (filled := filled + len(seen))] = seen
         else:
             observations[:, t] = env.observation
@@ -88,7 +90,7 @@ def collect(policy: RunPolicy, iteration: int, first: int, end: int) -> Rollout:
     # Where a trial is cut off, not finished, the value of the step after it stands for the rest.
     after = loop.agent.step(loop.state, env.observation, loop.active)
     values = np.concatenate([readings[..., -1], after[None, :, -1]])
-    scaled = rewards * np.float32(ppo.reward_scale if config.game else 1)
+    scaled = rewards * np.float32(1 if config.maze else ppo.reward_scale)
     advantages = estimate_advantages(scaled, values, going, ppo.gamma, ppo.gae_lambda)
     by_step: tuple[NDArray[Any], ...] = (
         *(played, actions, readings[..., :-1]),

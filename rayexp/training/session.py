@@ -49,6 +49,8 @@ def train_run(
     config = run.config
     if not run.checkpoints:
         untrained = RunPolicy(config)
+        if config.gym:
+            untrained.calibrate()
         start: Row = {"iteration": 0, "steps": 0, "seconds": 0}
         save_checkpoint(run, [start | _validate(untrained)], untrained, {})
         after_checkpoint()
@@ -58,7 +60,7 @@ def train_run(
     if _share_done(config.stop, now) >= until:
         return True
 
-    headline = "mean_return" if config.game else "final_spl"
+    headline = "final_spl" if config.maze else "mean_return"
     began, pause = time.monotonic() - now["seconds"], now["seconds"] + pause_after
     recent: dict[str, list[float]] = defaultdict(list)
     with (

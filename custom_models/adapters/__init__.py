@@ -1,0 +1,1 @@
+"""Policies that were trained elsewhere, as modules with a step function."""

@@ -1,0 +1,1 @@
+"""The analysis of recorded hidden states, with no model."""
