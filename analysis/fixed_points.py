@@ -106,10 +106,13 @@ def _descend(
         tried = state[rows] - move
         moved = advance(tried.clone()) - tried
         gain = cost[rows] - (new := moved.square().sum(1))
+        hoped = cost[rows] - (change[rows] - (slope @ move[..., None])[..., 0]).square().sum(1)
         better = gain > 0
         stalled = (gain.abs() <= _STALLED * cost[rows]) | (damping[rows] > 1e6)
         finished[rows] = stalled | (better & (new <= (1e-4 * tolerance) ** 2))
         taken = rows[better]
         state[taken], change[taken], cost[taken] = tried[better], moved[better], new[better]
-        damping[rows] *= torch.where(better, 0.2, 5)
+        damping[rows] *= torch.where(
+            gain > 0.25 * hoped, torch.where(gain > 0.75 * hoped, 0.2, 1), 4
+        )
     return state, cost.sqrt(), finished | (cost <= tolerance**2)

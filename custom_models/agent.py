@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from functools import partial
+from itertools import starmap
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.func import functional_call, vmap
+from torch.utils._pytree import tree_map
 
 from rayexp.custom_models.cores import CellCore
 from rayexp.custom_models.kernels.mamba_step import mamba_layers, mamba_step_kernel
@@ -92,8 +95,12 @@ class Agent:
                 outputs[rows], state[rows] = self.policy(state[rows], inputs[rows])
             return outputs.float().cpu().numpy()
         grouped = state.unflatten(0, (members, -1)), inputs.unflatten(0, (members, -1))
-        by_member = vmap(partial(functional_call, self.policy))(self._weights, grouped)
-        outputs, new = (tensor.flatten(0, 1) for tensor in by_member)
+        call = partial(functional_call, self.policy)
+        if self.policy.core.vectorises:
+            outputs, new = (tensor.flatten(0, 1) for tensor in vmap(call)(self._weights, grouped))
+        else:
+            each = (tree_map(itemgetter(k), (self._weights, grouped)) for k in range(members))
+            outputs, new = map(torch.cat, zip(*starmap(call, each), strict=True))
         moving = torch.from_numpy(active).to(state.device)[:, None]
         torch.where(moving, new, state, out=state)
         return outputs.float().cpu().numpy()

@@ -20,6 +20,7 @@ class Core(nn.Module):
     state_size: int
     output_size: int
     memory: slice
+    vectorises = True  # whether `vmap` can step many sets of weights at once
     linear = False  # whether fixed inputs make each state value a linear function of its past
 
     @property

@@ -1,8 +1,10 @@
 """Any torch module with a step function as a core, whatever the nesting of its state."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from copy import deepcopy
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -35,17 +37,30 @@ class WrappedCore(Core):
         self, module: nn.Module, input_size: int, arrange: Callable[[Tensor], Any] | None = None
     ) -> None:
         super().__init__()
-        self.module, self._arrange = module.eval(), arrange
+        self.module, self._input_size, self._arrange = module.eval(), input_size, arrange
         try:
             with torch.no_grad():
                 self._measure(input_size)
-                precise = deepcopy(self).double()
-                precise(precise.initial(1), torch.zeros(1, input_size).double())
+            with torch.enable_grad():
+                state = (precise := deepcopy(self).double()).initial(1).requires_grad_()
+                new = precise(state.clone(), state.new_zeros(1, input_size))[1]
+                torch.autograd.grad(new.sum(), state)
         except (TypeError, ValueError, RuntimeError, AttributeError, IndexError) as error:
             name = type(module).__name__
             raise InputError(
-                f"Can't step {name}, in single and double precision: {error}. {CONTRACT}"
+                f"Can't step {name}, with gradients and in double precision: {error}. {CONTRACT}"
             ) from error
+
+    @cached_property
+    def vectorises(self) -> bool:  # type: ignore[override]
+        """Torch's own recurrent layers can't, or warn that they loop."""
+        state = self.initial(1).expand(2, 1, -1)
+        try:
+            with warnings.catch_warnings(action="error"):
+                torch.vmap(self)(state, state.new_zeros(2, 1, self._input_size))
+        except RuntimeError, Warning:
+            return False
+        return True
 
     def train(self, mode: bool = True) -> Self:
         """Dropout and batch statistics stay off, so that a step depends on its own row alone."""

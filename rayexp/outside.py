@@ -15,6 +15,7 @@ from rayexp import policies
 from rayexp.config import EnvSettings
 from rayexp.custom_models.adapters.plain import Outside, TorchPolicy
 from rayexp.custom_models.agent import Agent
+from rayexp.custom_models.kernels.threads import one_torch_thread
 from rayexp.custom_models.loop import best
 from rayexp.envs.gymnasium_trials import GymnasiumTrials
 from rayexp.envs.levels import pick_levels
@@ -124,6 +125,7 @@ class OutsidePolicy(TaskPolicy):
         return control
 
     @torch.no_grad()
+    @one_torch_thread()
     def _check(self, outside: Outside, env: GymnasiumTrials) -> None:
         """Play the original, and follow it in one row of a batch whose other row differs."""
         spaces, real, agent, steps = env.spaces, env.borrow(), Agent(self), 0

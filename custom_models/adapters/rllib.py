@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from ray.rllib.connectors.env_to_module import (
-    EnvToModulePipeline,
-    FlattenObservations,
-    MeanStdFilter,
-)
+from ray.rllib.connectors.common.flatten_observations import FlattenObservations
+from ray.rllib.connectors.env_to_module import EnvToModulePipeline, MeanStdFilter
 from ray.rllib.connectors.module_to_env import ModuleToEnvPipeline, NormalizeAndClipActions
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.models.base import ENCODER_OUT
 from ray.rllib.core.rl_module.rl_module import RLModule
+from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.numpy import SMALL_NUMBER
 from torch import Tensor, nn
@@ -93,6 +92,8 @@ class _Actor(nn.Module):
     def __init__(self, module: Any, scale: nn.Module, spaces: Spaces, scaled: bool) -> None:
         super().__init__()
         self.module, self.scale, self._spaces, self._scaled = module, scale, spaces, scaled
+        if hasattr(encoder := getattr(module, "encoder", None), "critic_encoder"):
+            encoder.critic_encoder = _NoCritic()  # type: ignore[union-attr]
 
     def initial_state(self, batch: int) -> Any:
         like, first = next(self.parameters()), self.module.get_initial_state()
@@ -100,8 +101,10 @@ class _Actor(nn.Module):
 
     def forward(self, observation: Any, state: Any) -> tuple[Tensor, Any]:
         seen = tree_map(lambda part: part[:, None], self.scale(observation))
-        # `forward_inference` would switch gradients off.
-        result = self.module._forward_inference({Columns.OBS: seen, Columns.STATE_IN: state})
+        # The stock `_forward_inference` only switches gradients off.
+        stock = type(self.module)._forward_inference is TorchRLModule._forward_inference
+        forward = self.module._forward if stock else self.module._forward_inference
+        result = forward({Columns.OBS: seen, Columns.STATE_IN: state})
         readings, spaces = result[Columns.ACTION_DIST_INPUTS][:, 0], self._spaces
         if spaces.continuous:
             readings = readings[:, : spaces.action_count]
@@ -111,6 +114,16 @@ class _Actor(nn.Module):
                     + readings.new_tensor(spaces.reach) * readings
                 )
         return readings, result[Columns.STATE_OUT]
+
+
+class _NoCritic(nn.Module):
+    """A critic's own memory has no part in the agent's behaviour."""
+
+    def get_initial_state(self) -> dict[str, Tensor]:
+        return {}
+
+    def forward(self, _: Any) -> dict[str, Any]:
+        return {ENCODER_OUT: None, Columns.STATE_OUT: {}}
 
 
 def _frozen(connector: Any) -> Any:

@@ -2,21 +2,25 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import batched
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from rayexp.analysis.fixed_points import fixed_points
+from rayexp.analysis.fixed_points import FixedPoints, fixed_points
 from rayexp.analysis.lyapunov import exponents_along
 from rayexp.analysis.projection import projection
 from rayexp.analysis.verdicts import Claim
 from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.cores import Core
+from rayexp.custom_models.kernels.threads import one_torch_thread
 from rayexp.envs.levels import pick_levels
 from rayexp.policies import TaskPolicy
 from rayexp.progress import progress
-from rayexp.studies.subject import Arrays, Study, Subject
+from rayexp.studies.subject import Study, Subject
+from rayexp.studies.tiles import on_threads
 
 _VISITS = 16, 200  # levels and steps from which starts are drawn
 _SEARCH_WORK, _STARTS = 2**27, (6, 128)  # the cube of the size for each start; least and most
@@ -80,14 +84,19 @@ def study_fixed_points(subject: Subject) -> FixedPointStudy:
     )
     project, spread = projection(visited.numpy(force=True), 2), visited.var(0).sum().sqrt()
     arrays, inputs = {"visited": project(visited.numpy(force=True))}, []
-    networks = subject.trained().double(), subject.untrained().double()
+    networks = subject.trained, subject.untrained
+
+    def search(job: tuple[Tensor, TaskPolicy]) -> FixedPoints:
+        observation, policy = job
+        return fixed_points(partial(_advance, policy.core), starts, policy.encoder(observation))
+
+    jobs = [(seen, network().double()) for seen, _ in held for network in networks]
+    searches = batched(on_threads(search, jobs, subject.config.workers), 2, strict=True)
     with progress("Fixed points", "inputs") as show:
-        for k, (observation, share) in enumerate(held):
-            show(k / len(held), k, "")
-            found, control = (
-                fixed_points(partial(_advance, policy.core), starts, policy.encoder(observation))
-                for policy in networks
-            )
+        for k, ((observation, share), (found, control)) in enumerate(
+            zip(held, searches, strict=True)
+        ):
+            show((k + 1) / len(held), k + 1, "")
             gaps = torch.cdist(visited, found.states)
             near = float(gaps.amin(1).median() / spread) if gaps.numel() and spread > 0 else None
             kinds = found.fixed, found.stable, ~found.fixed, found.unfinished, control.stable
@@ -105,14 +114,18 @@ def study_spectrum(subject: Subject) -> SpectrumStudy:
     settings, size = subject.config.spectrum, subject.policy.core.state_size
     levels, spare = settings.count(subject.config), settings.steps // 4
     count = min(settings.exponents or (size if size <= _WHOLE else _LEADING), size)
-    arrays = Arrays()
-    with progress("Spectrum", "networks") as show:
-        for name, policy in ("exponents", subject.trained()), ("untrained", subject.untrained()):
-            show(len(arrays) / 2, len(arrays), "")
-            states, seen = _visits(subject, levels, settings.steps + 2 * spare, policy)
-            inputs = policy.double().encoder(seen[spare:])
-            step = partial(_advance, policy.core)
-            arrays[name] = exponents_along(step, states[spare:], inputs, count, spare)
+    networks = subject.trained(), subject.untrained()
+    plays = [
+        (each, *_visits(subject, levels, settings.steps + 2 * spare, each)) for each in networks
+    ]
+
+    def measure(play: tuple[TaskPolicy, Tensor, Tensor]) -> NDArray[np.float64]:
+        policy, states, seen = play
+        inputs = policy.double().encoder(seen[spare:])
+        return exponents_along(partial(_advance, policy.core), states[spare:], inputs, count, spare)
+
+    found = on_threads(measure, plays, subject.config.workers)
+    arrays = dict(zip(("exponents", "untrained"), found, strict=True))
     means = arrays["exponents"].mean(0)
     return SpectrumStudy(
         levels=levels,
@@ -130,6 +143,7 @@ def _advance(core: Core, state: Tensor, inputs: Tensor) -> Tensor:
     return core(state, inputs)[1]
 
 
+@one_torch_thread()
 def _visits(
     subject: Subject, count: int, steps: int, policy: TaskPolicy | None = None
 ) -> tuple[Tensor, Tensor]:

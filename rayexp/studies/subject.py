@@ -14,6 +14,7 @@ from rayexp.analysis.harvest import Orbit, Start, find_orbits
 from rayexp.analysis.verdicts import Verdict
 from rayexp.config import AnalyzeConfig
 from rayexp.custom_models.agent import Agent
+from rayexp.custom_models.kernels.threads import one_torch_thread
 from rayexp.custom_models.loop import Actions, Integers, Loop, Trials, best
 from rayexp.custom_models.vision import FrameEncoder, Sight
 from rayexp.envs.encoded_procgen import EncodedProcgen
@@ -92,6 +93,7 @@ class Subject:
         again.start(levels[::-1])
         return all(np.array_equal(_played(again, a[::-1])[::-1], seen) for a, seen in played)
 
+    @one_torch_thread()
     def _mixed_play(self, levels: Integers) -> list[tuple[Actions, NDArray[Any]]]:
         env, random = cast(Replayed, self._env(None)), self.random()
         loop = Loop(Agent(self.trained()), env, levels, forget_failures=False)
