@@ -7,7 +7,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from rayexp.analysis.systems import StepFunction, in_double
+from rayexp.analysis.systems import StepFunction, in_double, pulled_back
 
 MAX_SIZE = 1024
 _JACOBIAN_VALUES = 2**24  # in memory at a time
@@ -78,15 +78,10 @@ def fixed_points(
     return FixedPoints(points[leaders], speed, fixed, stable, values, *counts)
 
 
-@torch.enable_grad()
 def jacobians(advance: StepFunction, states: Tensor) -> Tensor:
-    """`[states, size, size]`, from one pass back through a copy of each state for each row."""
+    """`[states, size, size]`."""
     count, size = states.shape
-    copies = states.repeat_interleave(size, 0).requires_grad_()
-    (rows,) = torch.autograd.grad(
-        advance(copies.clone()), copies, torch.eye(size).to(states).repeat(count, 1)
-    )
-    return rows.view(count, size, size)
+    return pulled_back(advance, states, torch.eye(size).to(states).expand(count, -1, -1))
 
 
 def _descend(

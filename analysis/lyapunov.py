@@ -1,5 +1,6 @@
 """Lyapunov indicators from pairs of rollouts (the limit-cycle paper's Equation 3), and spectra."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,14 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from rayexp.analysis.systems import Driven, StepFunction, System, checked_start, in_double
+from rayexp.analysis.systems import (
+    Driven,
+    StepFunction,
+    System,
+    checked_start,
+    in_double,
+    pulled_back,
+)
 from rayexp.custom_models.loop import Integers
 
 
@@ -111,16 +119,15 @@ def exponents_along(
         np.zeros((batch, count)),
     )
     for done, t in enumerate(reversed(range(len(states)))):
-        with torch.enable_grad():
-            copies = states[t].repeat_interleave(count, 0).requires_grad_()
-            drive = None if inputs is None else inputs[t].repeat_interleave(count, 0)
-            (pulled,) = torch.autograd.grad(
-                step(copies.clone(), drive), copies, frame.mT.flatten(0, 1)
-            )
-        frame, triangle = torch.linalg.qr(pulled.view(batch, count, size).mT)
+        advance = partial(_driven, step, None if inputs is None else inputs[t])
+        frame, triangle = torch.linalg.qr(pulled_back(advance, states[t], frame.mT).mT)
         growth = triangle.diagonal(0, 1, 2).abs().clamp_min(torch.finfo(states.dtype).eps)
         total += (done >= spare) * growth.log().numpy(force=True)
     return -np.sort(-total) / (len(states) - spare)
+
+
+def _driven(step: StepFunction, drive: Tensor | None, state: Tensor) -> Tensor:
+    return step(state, drive)
 
 
 def _start(

@@ -65,6 +65,16 @@ def in_double(advance: Callable[[Tensor], Tensor], state: Tensor) -> Tensor:
     return state
 
 
+@torch.enable_grad()
+def pulled_back(advance: Callable[[Tensor], Tensor], states: Tensor, rows: Tensor) -> Tensor:
+    """Each state's `[count, size]` `rows` times the Jacobian of `advance` there."""
+    states = states.detach().requires_grad_()
+    (pulled,) = torch.autograd.grad(
+        advance(states.clone()), states, rows.transpose(0, 1), is_grads_batched=True
+    )
+    return pulled.transpose(0, 1)
+
+
 def checked_start(
     state: Tensor | ArrayLike, inputs: Tensor | ArrayLike | None
 ) -> tuple[Tensor, Tensor | None]:

@@ -17,13 +17,17 @@ def is_recording(source: Any) -> bool:
     return isinstance(source, Mapping) or hasattr(source, "to_parquet")
 
 
+def is_rllib(folder: str | Path) -> bool:
+    return os.path.exists(os.path.join(folder, "rllib_checkpoint.json"))
+
+
 def check_format(source: Any, format: str | None, normalizer: Any = None) -> str | None:
     """`format` in lower case. Without one, `source` may not be another library's checkpoint."""
     path, name = Path(source).expanduser(), format and format.strip().lower()
     if normalizer is not None and name != "sb3":
         raise InputError("--normalizer is for --format sb3.")
     if name is None:
-        if path.is_file() or (path / "rllib_checkpoint.json").exists():
+        if path.is_file() or is_rllib(path):
             raise InputError(
                 f"{source} is not a run folder. If it is another library's policy, opening it can "
                 f"run code, so name its format if you trust it: --format {'|'.join(FORMATS)}, or "

@@ -27,7 +27,7 @@ from rayexp.starting import STARTED
 if TYPE_CHECKING:
     from ray.job_submission import JobSubmissionClient
 
-COMMANDS = "train", "evaluate", "analyze", "sweep", "can", "demo", "gallery", "reproduce"
+COMMANDS = "train", "evaluate", "analyze", "compare", "sweep", "can", "demo", "gallery", "reproduce"
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 _SURVEY_SECONDS = 300
 # Ray kills a stopped job after 3 s, and training needs to finish its iteration.

@@ -10,6 +10,7 @@ from sqlalchemy import URL
 
 from rayexp.addresses import check_no_password
 from rayexp.errors import InputError
+from rayexp.formats import is_rllib
 from rayexp.jobs.packing import Package
 from rayexp.runs import Run, runs_folder
 from rayexp.storage import check_uri, is_uri
@@ -51,7 +52,7 @@ class Places:
                 if words[k - 1] == "--out":
                     self._check(path, seen, "--out")
                 words[k] = str(path) if self._shared(path, seen) else package.add(path)
-            elif os.path.isfile(file := os.path.expanduser(word)):
+            elif os.path.isfile(file := os.path.expanduser(word)) or is_rllib(file):
                 words[k] = package.add(_path(file))
             elif equals and key.lower() == "phase_a.snapshot" and _path(value).is_file():
                 words[k] = f"{key}={package.add(_path(value))}"
@@ -92,4 +93,4 @@ def _path(word: str) -> Path:
 
 
 def _split_out(word: str) -> Iterator[str]:
-    yield from word.split("=", 1) if word.startswith("--out=") else [word]
+    yield from word.split("=", 1) if word.startswith(("--out=", "--normalizer=")) else [word]

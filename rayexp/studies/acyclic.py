@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import batched
+from itertools import accumulate, batched
 
 import numpy as np
 import torch
@@ -114,17 +114,15 @@ def study_spectrum(subject: Subject) -> SpectrumStudy:
     settings, size = subject.config.spectrum, subject.policy.core.state_size
     levels, spare = settings.count(subject.config), settings.steps // 4
     count = min(settings.exponents or (size if size <= _WHOLE else _LEADING), size)
-    networks = subject.trained(), subject.untrained()
-    plays = [
-        (each, *_visits(subject, levels, settings.steps + 2 * spare, each)) for each in networks
-    ]
+    seen = _visits(subject, levels, settings.steps + 2 * spare)[1]
 
-    def measure(play: tuple[TaskPolicy, Tensor, Tensor]) -> NDArray[np.float64]:
-        policy, states, seen = play
-        inputs = policy.double().encoder(seen[spare:])
-        return exponents_along(partial(_advance, policy.core), states[spare:], inputs, count, spare)
+    def measure(policy: TaskPolicy) -> NDArray[np.float64]:
+        """Under the trained agent's observations. A cleared state would not be a trajectory."""
+        inputs, step = policy.double().encoder(seen), partial(_advance, policy.core)
+        states = torch.stack([*accumulate(inputs[:-1], step, initial=policy.initial_state(levels))])
+        return exponents_along(step, states[spare:], inputs[spare:], count, spare)
 
-    found = on_threads(measure, plays, subject.config.workers)
+    found = on_threads(measure, (subject.trained(), subject.untrained()), subject.config.workers)
     arrays = dict(zip(("exponents", "untrained"), found, strict=True))
     means = arrays["exponents"].mean(0)
     return SpectrumStudy(
@@ -144,12 +142,10 @@ def _advance(core: Core, state: Tensor, inputs: Tensor) -> Tensor:
 
 
 @one_torch_thread()
-def _visits(
-    subject: Subject, count: int, steps: int, policy: TaskPolicy | None = None
-) -> tuple[Tensor, Tensor]:
+def _visits(subject: Subject, count: int, steps: int) -> tuple[Tensor, Tensor]:
     """In play, `[steps, levels, ...]` states and the observations that they then receive."""
     levels = pick_levels(subject.config.split, count, subject.config.seed)
-    loop, states, seen = subject.starter(Agent(policy or subject.trained()))(levels), [], []
+    loop, states, seen = subject.starter(Agent(subject.trained()))(levels), [], []
     for _ in range(steps):
         states.append(loop.state.double().clone())
         seen.append(torch.tensor(loop.env.observation).to(states[0]))

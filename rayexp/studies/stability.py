@@ -91,7 +91,12 @@ def study_stability(subject: Subject) -> StabilityStudy:
         for name in ("multiplier", "margin", "largest_by_step", "largest_by_cycle")
     )
     stable = _STABLE.judge_means(leading, {"neutral": 1})
+    converge = _CONVERGE.judge_means(ftli, {"neutral": 0})
+    learned = _LEARNED.judge_means(ftli, {"untrained network": untrained})
     if config.gym and config.gym.memory == "cleared":
+        converge = replace(converge, note="A random nudge is followed only to its episode's end.")
+        unlike = "The two networks' nudges last as long as their episodes, which differ."
+        learned = replace(learned, outcome="can't tell", note=unlike)
         stable = replace(stable, note="Every multiplier is therefore 0 by construction.")
     contract = _CONTRACT.judge_means(by_cycle, {"neutral": 0})
     if large:
@@ -111,8 +116,8 @@ def study_stability(subject: Subject) -> StabilityStudy:
         smallest_margin=summarized(np.min, margin),
         contracting_steps=summarized(np.mean, by_step < 0),
         verdicts=[
-            _CONVERGE.judge_means(ftli, {"neutral": 0}),
-            _LEARNED.judge_means(ftli, {"untrained network": untrained}),
+            converge,
+            learned,
             _CHAOTIC.judge_means(untrained, {"neutral": 0}),
             stable,
             contract,

@@ -10,6 +10,7 @@ from rayexp.can.config import CanConfig, check_train
 from rayexp.config import TrainConfig
 from rayexp.errors import InputError, suggest
 from rayexp.loading import CAN_PRESETS, keys_of, layers, presets, resolve
+from rayexp.references import name_of
 from rayexp.settings import GpuShare, Seed, Settings, Workers
 from rayexp.tuning.domains import as_text, grid_size, is_domain, scalar
 
@@ -151,4 +152,4 @@ def _value(key: str, value: Any) -> Any:
         raise InputError(f"{key} is a list. Write grid_search(...) or choice(...) around it.")
     if key == "phase_a.snapshot" and scalar(value) is not None:
         return str(Path(value).expanduser().resolve())
-    return scalar(value)
+    return name_of(value) if callable(value) else scalar(value)
