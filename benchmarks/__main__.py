@@ -9,7 +9,9 @@ from joblib import cpu_count
 
 
 def main(
-    name: Literal["es", "ppo", "mamba", "probe", "alignment", "can", "scaling", "cuda"],
+    name: Literal[
+        "es", "ppo", "mamba", "probe", "alignment", "can", "scaling", "cuda", "widths", "commands"
+    ],
     as_json: Annotated[bool, typer.Option("--json")] = False,
 ):
     """Time rayexp and its peers in turn. `ratio` is the speed-up in the slowest headline case."""
@@ -19,7 +21,7 @@ def main(
     for case in cases.values():
         if case["peers"]:
             case["ratio"] = case["rayexp"] / max(case["peers"].values())
-    ratio = min(case["ratio"] for case in cases.values() if case["headline"])
+    ratio = min((case["ratio"] for case in cases.values() if case["headline"]), default=None)
     result = {"benchmark": name, "cores": cpu_count(), "ratio": ratio, **result}
     print(json.dumps(result, indent=None if as_json else 2))
 

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from platformdirs import user_cache_path
 
 from tests.processes import wait_for
 
@@ -35,6 +36,7 @@ class TwoNodes:
         self.env = {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "HOME": str(root / "home"),
+            "RAYEXP_CACHE": str(user_cache_path("rayexp")),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "disabled",
             "RAY_GRAFANA_HOST": "DISABLED",
@@ -50,7 +52,8 @@ class TwoNodes:
         }
         self.processes = {}
 
-    def start(self):
+    def start_alone(self, cpus):
+        """The network and the head."""
         script = "ip link set lo up && echo && exec sleep infinity"
         network = psutil.Popen(
             ["unshare", "-rn", "sh", "-c", script], stdout=subprocess.PIPE, start_new_session=True
@@ -58,12 +61,21 @@ class TwoNodes:
         self.processes["network"] = network
         network.stdout.readline()
         self.inside = ["nsenter", "-t", str(network.pid), "-U", "-n", "--preserve-credentials"]
+        self._node("head", HEAD, ["laptop"], "--head", "--port=6379", f"--num-cpus={cpus}")
+        wait_for(lambda: self.get(f"{DASHBOARD}/api/version"))
+
+    def start(self):
+        self.start_alone(1)
         self._serve("s3", "moto_server", "--port=9000")
         self._serve("mlflow", "mlflow", "server", "--host=127.0.0.1", "--workers=1")
-        self._node("head", HEAD, ["laptop"], "--head", "--port=6379")
-        wait_for(lambda: self.get(f"{DASHBOARD}/api/version"))
         ports = "--dashboard-agent-listen-port=0", "--min-worker-port=20000"
-        joining = f"--address={HEAD}:6379", "--num-gpus=1", "--max-worker-port=21000", *ports
+        joining = (
+            f"--address={HEAD}:6379",
+            "--num-cpus=1",
+            "--num-gpus=1",
+            "--max-worker-port=21000",
+            *ports,
+        )
         self._node("worker", WORKER, ["laptop", "shared"], *joining)
         wait_for(lambda: len(self.state("nodes")) == 2 and self.get(f"{MLFLOW}/health"))
         self.ids = {node["node_ip"]: node["node_id"] for node in self.state("nodes")}
@@ -106,8 +118,7 @@ class TwoNodes:
     def _node(self, name, address, hidden, *options):
         hide = "".join(f"mount -t tmpfs none {self.root / folder} && " for folder in hidden)
         own = f"--node-ip-address={address}", f"--temp-dir={self.root / name}"
-        sizes = "--num-cpus=1", "--object-store-memory=200000000"
-        command = "ray", "start", "--block", *own, *sizes, *options
+        command = "ray", "start", "--block", *own, "--object-store-memory=200000000", *options
         self._serve(name, "unshare", "-m", "sh", "-c", f'{hide}exec "$@"', "sh", *command)
 
     def _serve(self, name, *words):
