@@ -14,6 +14,7 @@ from torch.nn.functional import linear, pad
 from rayexp.custom_models.cores import CellCore
 from rayexp.custom_models.kernels import matmul
 from rayexp.custom_models.kernels.drive import drive_kernel, rounded
+from rayexp.custom_models.kernels.precise import MOST_VALUES, precise_kernel
 from rayexp.custom_models.loop import Actions, Floats, Integers
 from rayexp.custom_models.mamba import MambaCore
 from rayexp.custom_models.mamba_drives import MambaDrives
@@ -78,10 +79,24 @@ class Driver:
         self._inputs = policy.encoder(torch.from_numpy(seen[distinct]).to(policy.head.weight))
         self._kernel: Callable[..., None] | None = None
         self._anchor: Tensor | None = None
+        self._most_rows: float = np.inf
         if isinstance(core := policy.core, CellCore) and core.compiles and not self._continuous:
             self._anchor = None if near is None else near.float()
             self._kernel = drive_kernel(core.name, near is not None)
             self._weights = self._kernel_weights(core)
+        elif isinstance(core, CellCore) and self._inputs.is_cpu and not self._continuous:
+            self._kernel, self._most_rows = (
+                precise_kernel(core.name),
+                MOST_VALUES // core.weight_hh.numel(),
+            )
+            head = (part[: policy.action_count] for part in policy.head.parameters())
+            parts = (
+                linear(self._inputs, core.weight_ih, core.bias_ih),
+                core.weight_hh,
+                core.bias_hh,
+                *head,
+            )
+            self._weights = tuple(part.numpy() for part in parts)
 
     @cached_property
     def precise(self) -> "Driver":
@@ -118,7 +133,7 @@ class Driver:
             margin=state.new_full([len(state)], torch.inf),
             wrong=state.new_zeros(len(state), dtype=torch.int64),
         )
-        if self._kernel:
+        if self._kernel and len(state) <= self._most_rows:
             moved, *measures = (tensor.numpy() for tensor in trip)
             steps = first, period, periods, self._frames, self._actions
             self._kernel(moved, *steps, *self._weights, *measures)

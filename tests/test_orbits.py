@@ -67,6 +67,16 @@ def test_a_trip_is_the_policys_own_steps(core):
         assert trip.wrong[row] == sum(lead <= 0 for lead in leads[last])
 
 
+@pytest.mark.parametrize("core", ["rnn", "gru", "lstm"])
+def test_the_double_precision_kernel_equals_torch(core, monkeypatch):
+    policy, drives = Policy(3, 4, core=core, hidden_size=21).double(), random_drives(3, 1, 7)
+    start, which = gaussian(5, policy.core.state_size), np.arange(5) % 3
+    compiled = Driver(policy, drives).trip(start, which, 2)
+    monkeypatch.setattr("rayexp.custom_models.drives.MOST_VALUES", 0)
+    plain = Driver(policy, drives).trip(start, which, 2)
+    torch.testing.assert_close(compiled, plain, atol=1e-13, rtol=1e-11)
+
+
 def test_mambas_trip_keeps_what_its_steps_keep_from_any_buffer():
     policy = Policy(3, 4, core="mamba", hidden_size=6).double().requires_grad_(False)
     driver, which = Driver(policy, random_drives(1400, 2, 5)), np.arange(7) % 3

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
+from numba import njit, types
 from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 
@@ -27,7 +27,7 @@ def _tanh(x):  # type: ignore[no-untyped-def]
         q = cells.ONE + u * (_Q1 + u * (_Q2 + u * (_Q3 + u * _Q4)))
         return x * p / q
 
-    return tanh
+    return (lambda x: np.tanh(x)) if x == types.float64 else tanh
 
 
 @overload(torch.sigmoid, jit_options={"forceinline": True})
