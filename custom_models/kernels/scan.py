@@ -26,7 +26,7 @@ from rayexp.custom_models.kernels.matmul import (
 from rayexp.custom_models.kernels.threads import parallel_map
 from rayexp.custom_models.kernels.vectors import LANES, load, scratch, store
 
-BLOCK = 16  # sequences that one thread steps together
+BLOCK = 16  # sequences that one thread steps together; half as many if that is all there are
 CHUNK = 8 * BLOCK  # rows whose gradients are gathered before they are multiplied into the weights'
 
 Floats = NDArray[np.float32]
@@ -34,12 +34,13 @@ Floats = NDArray[np.float32]
 
 @cache
 def _kernels(name: str) -> tuple[Callable[..., None], Callable[..., None]]:
-    """Compile both passes over one block. Row `t * BLOCK + i` is step `t` of sequence `i`."""
+    """Compile both passes over one block. Row `t * block + i` is step `t` of sequence `i`."""
     cell_forward, cell_backward, gates, vectors, _ = CELLS[name]
     digest = SOURCE_DIGEST
 
     @njit(cache=True, nogil=True)
     def forward(
+        block: int,
         width: int,
         weights: tuple[Floats, ...],
         inputs: Floats,
@@ -50,11 +51,11 @@ def _kernels(name: str) -> tuple[Callable[..., None], Callable[..., None]]:
         """Fill `states` from its first step on, and keep the recurrent products in `r`."""
         _ = digest
         w_ih, b_ih, w_hh, b_hh, w_head, b_head = weights
-        x, cell = scratch(BLOCK, r.shape[1], np.float32), (vectors - 1) * width
-        for first in range(0, len(inputs), BLOCK):
-            affine(inputs[first:], BLOCK, w_ih, 1.0, b_ih, x)
-            affine(states[first:], BLOCK, w_hh, 1.0, b_hh, r[first:])
-            for row in range(first, first + BLOCK):
+        x, cell = scratch(block, r.shape[1], np.float32), (vectors - 1) * width
+        for first in range(0, len(inputs), block):
+            affine(inputs[first:], block, w_ih, 1.0, b_ih, x)
+            affine(states[first:], block, w_hh, 1.0, b_hh, r[first:])
+            for row in range(first, first + block):
                 for j in range(0, width, LANES):
                     h, c = cell_forward(
                         read_gates(x, row - first, j, width, gates),
@@ -62,13 +63,14 @@ def _kernels(name: str) -> tuple[Callable[..., None], Callable[..., None]]:
                         load(states, (row, j), width - j),
                         load(states, (row, cell + j), width - j),
                     )
-                    store(states, (row + BLOCK, j), width - j, h)
+                    store(states, (row + block, j), width - j, h)
                     if vectors == 2:
-                        store(states, (row + BLOCK, cell + j), width - j, c)
-            affine(states[first + BLOCK :], BLOCK, w_head, 1.0, b_head, readings[first:])
+                        store(states, (row + block, cell + j), width - j, c)
+            affine(states[first + block :], block, w_head, 1.0, b_head, readings[first:])
 
     @njit(cache=True, nogil=True)
     def backward(
+        block: int,
         width: int,
         weights: tuple[Floats, ...],
         inputs: Floats,
@@ -84,14 +86,14 @@ def _kernels(name: str) -> tuple[Callable[..., None], Callable[..., None]]:
         w_ih, b_ih, w_ih_transposed, w_hh_transposed, w_head_transposed = weights
         d_w_ih, d_b_ih, d_w_hh, d_b_hh, d_w_head, d_b_head = d_weights
         columns, cell = r.shape[1], (vectors - 1) * width
-        x, d_hidden = scratch(BLOCK, columns, np.float32), scratch(BLOCK, columns, np.float32)
+        x, d_hidden = scratch(block, columns, np.float32), scratch(block, columns, np.float32)
         dx, dr = scratch(CHUNK, columns, np.float32), scratch(CHUNK, columns, np.float32)
         no_bias = scratch(1, columns + d_inputs.shape[1], np.float32)[0]
-        for first in range(len(inputs) - BLOCK, -1, -BLOCK):
-            affine(inputs[first:], BLOCK, w_ih, 1.0, b_ih, x)
-            affine(d_readings[first:], BLOCK, w_head_transposed, 1.0, no_bias, d_hidden)
+        for first in range(len(inputs) - block, -1, -block):
+            affine(inputs[first:], block, w_ih, 1.0, b_ih, x)
+            affine(d_readings[first:], block, w_head_transposed, 1.0, no_bias, d_hidden)
             slot = first % CHUNK
-            for i in range(BLOCK):
+            for i in range(block):
                 for j in range(0, width, LANES):
                     row, left = first + i, width - j
                     d_x, d_r, dh, dc = cell_backward(
@@ -107,33 +109,38 @@ def _kernels(name: str) -> tuple[Callable[..., None], Callable[..., None]]:
                     store(d_state, (i, j), left, dh)
                     if vectors == 2:
                         store(d_state, (i, cell + j), left, dc)
-            affine(dr[slot:], BLOCK, w_hh_transposed, 1.0, no_bias, d_hidden)
-            for i in range(BLOCK):
+            affine(dr[slot:], block, w_hh_transposed, 1.0, no_bias, d_hidden)
+            for i in range(block):
                 for j in range(0, width, LANES):
                     direct = load(d_state, (i, j), width - j)
                     store(d_state, (i, j), width - j, direct + load(d_hidden, (i, j), LANES))
             if d_inputs.shape[1]:
-                affine(dx[slot:], BLOCK, w_ih_transposed, 1.0, no_bias, d_inputs[first:])
+                affine(dx[slot:], block, w_ih_transposed, 1.0, no_bias, d_inputs[first:])
             if slot == 0:
                 count = min(CHUNK, len(inputs) - first)
                 add_outer(inputs[first:], dx, count, d_w_ih, d_b_ih)
                 add_outer(states[first:], dr, count, d_w_hh, d_b_hh)
-                add_outer(states[first + BLOCK :], d_readings[first:], count, d_w_head, d_b_head)
+                add_outer(states[first + block :], d_readings[first:], count, d_w_head, d_b_head)
 
     return forward, backward
+
+
+def _block(batch: int) -> int:
+    return BLOCK if batch > BLOCK else BLOCK // 2
 
 
 def _to_rows(sequences: Tensor, multiple: int = TILE_ROWS) -> Floats:
     """A copy of `[batch, time, features]` as `[blocks, rows, features]`, padded with zeros."""
     batch, length, features = sequences.shape
-    whole = torch.nn.functional.pad(sequences.detach(), (0, 0, 0, 0, 0, -batch % BLOCK))
-    rows = torch.zeros(len(whole) // BLOCK, length, BLOCK, round_up(features, multiple))
-    rows[..., :features] = whole.unflatten(0, (-1, BLOCK)).transpose(1, 2)
+    block = _block(batch)
+    whole = torch.nn.functional.pad(sequences.detach(), (0, 0, 0, 0, 0, -batch % block))
+    rows = torch.zeros(len(whole) // block, length, block, round_up(features, multiple))
+    rows[..., :features] = whole.unflatten(0, (-1, block)).transpose(1, 2)
     return rows.flatten(1, 2).numpy()
 
 
 def _from_rows(rows: Floats, batch: int, features: int) -> Tensor:
-    steps = torch.from_numpy(rows)[..., :features].unflatten(1, (-1, BLOCK))
+    steps = torch.from_numpy(rows)[..., :features].unflatten(1, (-1, _block(batch)))
     return steps.transpose(1, 2).flatten(0, 1)[:batch]
 
 
@@ -144,18 +151,18 @@ class _Scan(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         w_ih, b_ih, w_hh, b_hh, w_head, b_head = (weight.detach() for weight in weights)
         (batch, size), width = state.shape, w_hh.shape[1]
-        rows = _to_rows(inputs)
+        rows, block = _to_rows(inputs), _block(batch)
         blocks, length, _ = rows.shape
-        states = torch.empty(blocks, length + BLOCK, round_up(size, TILE_ROWS)).numpy()
-        states[:, :BLOCK] = _to_rows(state[:, None])
+        states = torch.empty(blocks, length + block, round_up(size, TILE_ROWS)).numpy()
+        states[:, :block] = _to_rows(state[:, None])
         # The spare panel also keeps rows from falling on the same cache sets.
         r = torch.empty(blocks, length, round_up(len(w_hh), PANEL) + PANEL).numpy()
         readings = torch.empty(blocks, length, round_up(len(w_head), PANEL)).numpy()
         packed = pack(w_ih), pad(b_ih), pack(w_hh), pad(b_hh), pack(w_head), pad(b_head)
-        parallel_map(partial(_kernels(name)[0], width, packed), rows, states, r, readings)
+        parallel_map(partial(_kernels(name)[0], block, width, packed), rows, states, r, readings)
         ctx.save_for_backward(*weights)
         ctx.name, ctx.arrays = name, (packed[:2], rows, states, r)
-        last = _from_rows(states[:, -BLOCK:], batch, size)[:, 0].clone()
+        last = _from_rows(states[:, -block:], batch, size)[:, 0].clone()
         return _from_rows(readings, batch, len(w_head)), last
 
     @staticmethod
@@ -174,7 +181,7 @@ class _Scan(torch.autograd.Function):
         ]
         packed = *input_layer, *(pack(matrix.T) for matrix in matrices)
         parallel_map(
-            partial(_kernels(ctx.name)[1], w_hh.shape[1], packed),
+            partial(_kernels(ctx.name)[1], _block(len(d_last)), w_hh.shape[1], packed),
             *(rows, states, r, _to_rows(d_readings, PANEL), d_state, d_inputs),
             *(d.numpy() for d in d_weights),
         )

@@ -19,6 +19,7 @@ from rayexp.pool import Pool
 from rayexp.training.rollouts import Rollout, collect
 
 _THREAD_TRIALS, _THREAD_GAMES = 64, 8  # with fewer, threads spend their time waiting for the GIL
+_THREAD_WORK = 2**22  # trials times weights, with which a wide core needs fewer trials
 
 Average = Callable[[torch.Tensor], torch.Tensor]  # over the learners
 
@@ -52,7 +53,9 @@ class Sampler(SingleAgentEnvRunner):
             weights = ray.put({name: w.numpy() for name, w in policy.state_dict().items()})
             rollouts = self.pool.map("sample", count, weights, self.iteration, first)
         else:
-            least = _THREAD_GAMES if policy.config.game else _THREAD_TRIALS
+            weights = sum(weight.numel() for weight in policy.core.parameters())
+            least = min(max(_THREAD_WORK // weights, _THREAD_GAMES), _THREAD_TRIALS)
+            least = _THREAD_GAMES if policy.config.game else least
             parts = 1 if policy.config.gym else min(threads.THREADS, count // least or 1)
             cuts = [first + count * k // parts for k in range(parts + 1)]
             play = partial(collect, policy, self.iteration)
