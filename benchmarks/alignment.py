@@ -9,12 +9,12 @@ import pyarrow.parquet as pq
 import rayexp
 from benchmarks.timing import alone, median_rate
 from rayexp.analysis.fields import potential_fields
-from rayexp.config import AnalyzeConfig
 from rayexp.runs import Run
 from rayexp.studies.harvest import harvest
 from rayexp.studies.shard_files import ShardFiles, matrix
 from rayexp.studies.subject import Subject
 from rayexp.studies.tiles import on_threads
+from rayexp.study_config import AnalyzeConfig
 
 SIDE, RADIUS, COMPONENTS, MODES = 21, 15.0, (128, 50), 10
 

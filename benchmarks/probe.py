@@ -8,12 +8,12 @@ import torch
 import rayexp
 from benchmarks.timing import alone
 from rayexp.analysis.probe import MAX_ORBITS, group_states, probe
-from rayexp.config import AnalyzeConfig
 from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.drives import Driver
 from rayexp.envs.levels import pick_levels
 from rayexp.studies.subject import Subject
 from rayexp.studies.tiles import on_threads
+from rayexp.study_config import AnalyzeConfig
 
 STATES, STEPS, PERIOD = 100_000, 1000, 10
 MAZES, MAZE_STATES, TOLERANCE = 5, 2000, 1e-5

@@ -28,9 +28,9 @@ def config(method, core, width):
 
 def ours():
     from rayexp.cluster import connected
-    from rayexp.config import EvaluateConfig
     from rayexp.policies import RunPolicy
     from rayexp.studies.evaluation import evaluate_policy
+    from rayexp.study_config import EvaluateConfig
 
     rates = {}
     with connected(cpu_count()):

@@ -3,17 +3,18 @@
 import logging
 from typing import cast
 
-from rayexp.config import EvaluateConfig
+from rayexp.checkpoints import check_holds, copy_run
 from rayexp.errors import InputError
 from rayexp.laboratory import run_analyses
 from rayexp.nesting import NestedMirror
-from rayexp.policies import RunPolicy, check_holds, copy_run
+from rayexp.policies import RunPolicy
 from rayexp.report import write_report
 from rayexp.runs import Location, Run, newest_run
 from rayexp.starting import STARTED, announce_report, check_lasting
 from rayexp.studies.evaluation import evaluate_policy
 from rayexp.studies.results import save_evaluation, summary
 from rayexp.studies.subject import Study, Subject
+from rayexp.study_config import EvaluateConfig
 from rayexp.tracking import Mirror
 
 log = logging.getLogger(__name__)

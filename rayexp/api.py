@@ -6,20 +6,14 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from rayexp.config import (
-    ACYCLIC,
-    ANALYSES,
-    AnalyzeConfig,
-    EvaluateConfig,
-    StudyConfig,
-    TrainConfig,
-)
+from rayexp.config import TrainConfig
 from rayexp.errors import InputError, suggest
 from rayexp.formats import is_recording
 from rayexp.loading import flatten, presets, resolve, train_config
 from rayexp.recordings.command import analyze_recording
 from rayexp.runs import TRAIN, Location, Run, check_free
 from rayexp.starting import Command, Overrides, admitted
+from rayexp.study_config import ACYCLIC, ANALYSES, AnalyzeConfig, EvaluateConfig, StudyConfig
 from rayexp.subjects import load, study_config, trained_config
 from rayexp.tracking import Mirror, ui_command
 from rayexp.workers import Request, training_requests

@@ -353,7 +353,7 @@ def _can(
 
 
 def _outcome(run: "Run") -> dict[str, Any]:
-    from rayexp.config import ANALYSES
+    from rayexp.study_config import ANALYSES
 
     outcome = {"run_dir": str(run), "iterations": run.iterations}
     saved = {name: run.result(name) for name in ("evaluation", *ANALYSES)}

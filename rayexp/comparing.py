@@ -4,12 +4,12 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from rayexp.config import AnalyzeConfig
 from rayexp.errors import InputError
 from rayexp.loading import flatten
 from rayexp.nesting import NestedMirror
 from rayexp.runs import Location, Run, check_free
 from rayexp.starting import Overrides, announce_report, check_lasting
+from rayexp.study_config import AnalyzeConfig
 from rayexp.subjects import load, study_config, trained_config
 
 if TYPE_CHECKING:

@@ -7,7 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rayexp.analysis.alignment import MAX_COLUMNS
-from rayexp.config import AnalyzeConfig
 from rayexp.errors import InputError
 from rayexp.runs import Run
 from rayexp.studies.acyclic import (
@@ -28,6 +27,7 @@ from rayexp.studies.shard_files import ShardFiles, Work
 from rayexp.studies.stability import StabilityStudy, study_stability
 from rayexp.studies.subject import Study, Subject
 from rayexp.studies.tiles import on_threads, threads_for
+from rayexp.study_config import AnalyzeConfig
 from rayexp.workers import Request, has_cluster
 
 STUDIES: dict[str, type[Study]] = {

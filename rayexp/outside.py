@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rayexp import policies
+from rayexp import checkpoints
 from rayexp.config import EnvSettings
 from rayexp.custom_models.adapters.plain import Outside, TorchPolicy
 from rayexp.custom_models.agent import Agent
@@ -38,7 +38,7 @@ def load_policy(source: Any, format: str | None = None, *, normalizer: Any = Non
     if not isinstance(source, str | os.PathLike):
         return _from_object(source, _path(normalizer))
     if not (format := check_format(source, format, normalizer)):
-        return policies.load_policy(source)
+        return checkpoints.load_policy(source)
     path = Path(source).expanduser().resolve()
     if format == "sb3" and not find_spec("sb3_contrib"):
         raise InputError("format sb3 needs sb3-contrib. Run: pip install sb3-contrib")

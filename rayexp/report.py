@@ -9,12 +9,12 @@ from plotly.offline import get_plotlyjs
 
 from rayexp.analysis.figures import acyclic, alignment, cycles, dynamics, games, scenes, training
 from rayexp.analysis.figures.style import Arrays
-from rayexp.config import ACYCLIC, ANALYSES
 from rayexp.pages import write_page
 from rayexp.runs import Run
 from rayexp.settings import Settings
 from rayexp.studies.injection import CONDITIONS
 from rayexp.studies.results import load_arrays
+from rayexp.study_config import ACYCLIC, ANALYSES
 
 # Each drawing's analysis, the array without which there is nothing to draw, and its function.
 Drawings = dict[str, tuple[str, str, Callable[[Arrays], Any]]]

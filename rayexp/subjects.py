@@ -3,20 +3,20 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from rayexp.config import (
+from rayexp.config import TrainConfig
+from rayexp.errors import InputError
+from rayexp.formats import check_format
+from rayexp.loading import flatten, resolve
+from rayexp.runs import Run
+from rayexp.starting import Overrides
+from rayexp.study_config import (
     GAME_SIZES,
     GAME_TIMEOUT,
     GYM_SIZES,
     GYM_TIMEOUT,
     AnalyzeConfig,
     StudyConfig,
-    TrainConfig,
 )
-from rayexp.errors import InputError
-from rayexp.formats import check_format
-from rayexp.loading import flatten, resolve
-from rayexp.runs import Run
-from rayexp.starting import Overrides
 
 if TYPE_CHECKING:
     from rayexp.policies import TaskPolicy
@@ -38,7 +38,8 @@ def trained_config(policy: Any) -> TrainConfig | None:
 
 
 def load(policy: Any, config: StudyConfig, on_cluster: bool = False) -> "TaskPolicy":
-    from rayexp.policies import RunPolicy, check_machine, load_policy
+    from rayexp.checkpoints import load_policy
+    from rayexp.policies import RunPolicy, check_machine
 
     check_machine(config, delegates=on_cluster)
     if isinstance(policy, str | os.PathLike):

@@ -92,7 +92,7 @@ def test_the_example_job_trains_on_both_nodes_and_leaves_history_behind(cluster)
 
 
 def test_a_ppo_job_on_a_shared_disk_needs_no_set_up_and_equals_a_local_run(cluster, ray_cluster):
-    settings = SMALL["ppo"] | {"stop.iterations": 3}
+    settings = SMALL["ppo"] | {"stop.iterations": 10}
     words = "train", "maze-ppo-gru", *arguments(settings), "workers=2"
     run = Run.open(submit(cluster, *words, folder="shared")["run_dir"])
     assert_both_nodes_ran(cluster, "Worker.relay")

@@ -5,8 +5,9 @@ import pytest
 import yaml
 
 import rayexp
-from rayexp.config import AnalyzeConfig, EvaluateConfig, TrainConfig
+from rayexp.config import TrainConfig
 from rayexp.loading import PRESETS, dump, flatten, train_config
+from rayexp.study_config import AnalyzeConfig, EvaluateConfig
 
 CLEAN = """preset: maze-ppo-gru
 model:

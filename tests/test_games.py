@@ -11,7 +11,6 @@ from PIL import Image
 from ray.rllib.core.columns import Columns
 
 import rayexp
-from rayexp.config import ANALYSES, GAME_SIZES, AnalyzeConfig
 from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.loop import Loop
 from rayexp.custom_models.rllib_module import Categorical, PolicyModule
@@ -20,6 +19,7 @@ from rayexp.loading import resolve, train_config
 from rayexp.policies import RunPolicy, make_env
 from rayexp.reproduction import AGENTS, PAPER, page, verdicts_of
 from rayexp.studies.subject import Subject
+from rayexp.study_config import ANALYSES, GAME_SIZES, AnalyzeConfig
 from rayexp.training.ppo_data import RolloutsToBatch
 from rayexp.training.rollouts import collect
 from tests.support import SMALL_ANALYSES, SMALL_GAMES, same_weights, tracked_runs

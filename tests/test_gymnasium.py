@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from ray.rllib.core.columns import Columns
 
 import rayexp
-from rayexp.config import ACYCLIC, ANALYSES
 from rayexp.custom_models.rllib_module import PolicyModule
 from rayexp.custom_models.spaces import Spaces
 from rayexp.envs.gymnasium_trials import GymnasiumTrials
 from rayexp.envs.seats import Memo
 from rayexp.loading import train_config
 from rayexp.policies import RunPolicy
+from rayexp.study_config import ACYCLIC, ANALYSES
 from rayexp.training.rollouts import collect
 from tests import tasks
 from tests.support import EXAMPLES, SMALL_ANALYSES, same_weights, tracked_runs

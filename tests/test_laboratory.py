@@ -10,12 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import rayexp
-from rayexp.config import ANALYSES, AnalyzeConfig
-from rayexp.policies import load_checkpoint
+from rayexp.checkpoints import load_checkpoint
 from rayexp.runs import Run
 from rayexp.studies import harvest
 from rayexp.studies.subject import Subject
 from rayexp.studies.tiles import on_threads
+from rayexp.study_config import ANALYSES, AnalyzeConfig
 from tests.support import SMALL_ANALYSES, same_weights
 
 SETTINGS = SMALL_ANALYSES | {"levels": 32, "alignment.cycles": 500, "probe.states": 300}

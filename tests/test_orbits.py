@@ -11,12 +11,12 @@ from rayexp.analysis.probe import audit, probe
 from rayexp.analysis.recovery import NEVER, Pace, kick
 from rayexp.analysis.settling import settle
 from rayexp.analysis.spectra import multipliers, step_spectra
-from rayexp.config import AnalyzeConfig
 from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.drives import Drive, Driver
 from rayexp.custom_models.policy import Policy
 from rayexp.envs.levels import pick_levels
 from rayexp.studies.subject import Subject
+from rayexp.study_config import AnalyzeConfig
 
 CLOSING = {"tolerance": 1e-5, "max_steps": 10_000}
 CORES = ["rnn", "gru", "lstm", "mamba"]

@@ -24,9 +24,9 @@ from typer.testing import CliRunner
 import rayexp
 from rayexp.analysis.fixed_points import jacobians
 from rayexp.cli import app
-from rayexp.config import EvaluateConfig
 from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.loop import Loop
+from rayexp.study_config import EvaluateConfig
 from rayexp.subjects import load, study_config
 from tests import tasks
 from tests.support import SMALL_ANALYSES, arguments, tracked_runs

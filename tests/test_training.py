@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import rayexp
-from rayexp.config import ANALYSES
 from rayexp.policies import RunPolicy
+from rayexp.study_config import ANALYSES
 from tests.support import SMALL, SMALL_ANALYSES, same_weights
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")

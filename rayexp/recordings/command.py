@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from rayexp.config import FEW_COMPONENTS, RecordingConfig
 from rayexp.loading import dump, resolve
 from rayexp.nesting import NestedMirror
 from rayexp.runs import Location, Run, check_free
 from rayexp.starting import Overrides, announce_report, check_lasting
+from rayexp.study_config import FEW_COMPONENTS, RecordingConfig
 
 
 def analyze_recording(source: Any, overrides: Overrides, out: Location | None) -> dict[str, Any]:

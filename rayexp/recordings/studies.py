@@ -8,7 +8,6 @@ from rayexp.analysis.projection import projection
 from rayexp.analysis.recurrence import Recurrence, mean_loop, recurrence, surrogate
 from rayexp.analysis.settling import settle
 from rayexp.analysis.verdicts import Claim
-from rayexp.config import RecordingConfig
 from rayexp.custom_models.drives import Drive, Driver
 from rayexp.custom_models.policy import Policy
 from rayexp.recordings.files import Trial
@@ -17,6 +16,7 @@ from rayexp.studies.examples import EXAMPLES
 from rayexp.studies.harvest import Harvest
 from rayexp.studies.needs import Unavailable
 from rayexp.studies.subject import Arrays, Study, summarized
+from rayexp.study_config import RecordingConfig
 
 _STILL = 1e-6  # a share of the trial's variance, below which its second half is at rest
 _MOVES, _CONTROL_SIZE = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]]), 128

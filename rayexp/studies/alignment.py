@@ -14,11 +14,11 @@ from rayexp.analysis.fields import Field
 from rayexp.analysis.pseudo import pseudo_centroids
 from rayexp.analysis.similarity import distances, similarity
 from rayexp.analysis.verdicts import MIN_SAMPLES, Claim, Estimate, Verdict, resampled
-from rayexp.config import AlignmentSettings
 from rayexp.progress import progress
 from rayexp.studies.harvest import GRID, Harvest, harvest
 from rayexp.studies.shard_files import ShardFiles
 from rayexp.studies.subject import Arrays, Study, Subject, summarized
+from rayexp.study_config import AlignmentSettings
 
 MIN_PATHS = 4 * MIN_SAMPLES  # a quarter are held out
 RADIUS_SCALES, NORMS = (0.5, 0.75, 1.0, 1.5), (1, 2, 3)

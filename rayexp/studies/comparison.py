@@ -14,7 +14,6 @@ from scipy.linalg import orthogonal_procrustes
 from rayexp.analysis.alignment import Side, Split, identical_rows
 from rayexp.analysis.projection import projection
 from rayexp.analysis.verdicts import Claim, Estimate, Verdict, mean_of
-from rayexp.config import EvaluateConfig
 from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.drives import Driver
 from rayexp.studies.alignment import MIN_PATHS, UNTRAINED, Spectrum
@@ -24,6 +23,7 @@ from rayexp.studies.harvest import harvest_tile
 from rayexp.studies.needs import qualified
 from rayexp.studies.shard_files import matrix
 from rayexp.studies.subject import Arrays, Study, Subject, summarized
+from rayexp.study_config import EvaluateConfig
 
 _PHASES, _SHORTEST_DRAWN = 120, 8
 

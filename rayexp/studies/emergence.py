@@ -9,7 +9,8 @@ import numpy as np
 
 from rayexp.analysis.alignment import Side, Split
 from rayexp.analysis.verdicts import Claim, Estimate, mean_of
-from rayexp.policies import RunPolicy, load_checkpoint
+from rayexp.checkpoints import load_checkpoint
+from rayexp.policies import RunPolicy
 from rayexp.runs import Row
 from rayexp.studies.alignment import ALIGNS, UNTRAINED, Spectrum
 from rayexp.studies.harvest import Harvest, harvest_tile

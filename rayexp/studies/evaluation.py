@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rayexp.config import EvaluateConfig, TrainConfig
+from rayexp.config import TrainConfig
 from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.loop import Actions, Floats, Integers, Loop, drawn
 from rayexp.envs.maze import Maze
@@ -16,6 +16,7 @@ from rayexp.envs.replayed import Replayed
 from rayexp.errors import InputError
 from rayexp.policies import RunPolicy, TaskPolicy
 from rayexp.studies.tiles import each_tile
+from rayexp.study_config import EvaluateConfig
 
 RECENT_STEPS = 300  # an agent with no goal this close to the trial's end has lost its way
 VALIDATION_MAZES = 256

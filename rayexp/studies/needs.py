@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from rayexp.analysis.fixed_points import MAX_SIZE
-from rayexp.config import ACYCLIC
 from rayexp.policies import RunPolicy
 from rayexp.studies.cycles import REPEATS
 from rayexp.studies.subject import Study, Subject
+from rayexp.study_config import ACYCLIC
 
 _NO_REPLAY = "an environment that replays a level exactly after reset(seed=level). This one doesn't"
 _MEMORY = {

@@ -9,12 +9,12 @@ from zipfile import BadZipFile
 import numpy as np
 from pydantic import TypeAdapter
 
-from rayexp.config import EvaluateConfig
 from rayexp.errors import InputError
 from rayexp.runs import Run, as_json, write_csv
 from rayexp.studies.cycles import CycleStudy
 from rayexp.studies.evaluation import Evaluation, Returns
 from rayexp.studies.subject import Arrays, Study, Subject
+from rayexp.study_config import EvaluateConfig
 
 _ALWAYS = "seed", "device", "env", "split", "untrained_scale"
 _FINDING = "levels", "orbits", "cycles.max_period"

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from rayexp.analysis.harvest import Orbit, Start, find_orbits
 from rayexp.analysis.verdicts import Verdict
-from rayexp.config import AnalyzeConfig
 from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.kernels.threads import one_torch_thread
 from rayexp.custom_models.loop import Actions, Integers, Loop, Trials, best
@@ -26,6 +25,7 @@ from rayexp.envs.seats import Memo
 from rayexp.policies import TaskPolicy, device_here, untrained_policy
 from rayexp.progress import progress
 from rayexp.studies.tiles import each_tile
+from rayexp.study_config import AnalyzeConfig
 
 Arrays = dict[str, NDArray[Any]]
 

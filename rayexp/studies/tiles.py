@@ -6,12 +6,12 @@ from copy import deepcopy
 
 from joblib import cpu_count
 
-from rayexp.config import StudyConfig
 from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.kernels.threads import one_torch_thread
 from rayexp.custom_models.loop import Integers
 from rayexp.envs.levels import pick_levels
 from rayexp.policies import TaskPolicy, device_here
+from rayexp.study_config import StudyConfig
 
 TILE_GAMES = 32  # an emulator can take 2 MB
 _TILE_GYM = 128

@@ -6,10 +6,11 @@ from typing import Any, get_args, get_type_hints
 
 from rayexp.analysis.assessment import Assessment
 from rayexp.can.config import CanConfig
-from rayexp.config import AnalyzeConfig, TrainConfig
+from rayexp.config import TrainConfig
 from rayexp.errors import InputError, suggest
 from rayexp.laboratory import STUDIES
 from rayexp.studies.injection import CONDITIONS, Condition
+from rayexp.study_config import AnalyzeConfig
 from rayexp.subjects import study_config
 from rayexp.sweeps.config import SweepConfig
 

@@ -9,11 +9,11 @@ from tempfile import TemporaryDirectory
 
 from rayexp.can.config import CanConfig
 from rayexp.can.training import train_into
+from rayexp.checkpoints import load_policy
 from rayexp.config import TrainConfig
 from rayexp.custom_models.attractor.network import Network
 from rayexp.laboratory import check_sizes, run_analyses
 from rayexp.nesting import Part
-from rayexp.policies import load_policy
 from rayexp.runs import POLICY_FILE, STATE_FILE, TRAINER_FILE, Run
 from rayexp.studies.results import summary
 from rayexp.studies.subject import Subject

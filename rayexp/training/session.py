@@ -11,8 +11,9 @@ from statistics import fmean
 
 from torch import Tensor
 
+from rayexp.checkpoints import load_policy, read_tensors, save_checkpoint
 from rayexp.config import StopSettings
-from rayexp.policies import RunPolicy, load_policy, read_tensors, save_checkpoint
+from rayexp.policies import RunPolicy
 from rayexp.progress import progress
 from rayexp.report import write_report
 from rayexp.runs import TRAINER_FILE, Row, Run
