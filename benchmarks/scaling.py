@@ -76,7 +76,7 @@ def es_projection(overrides, weights):
     config = es_config(overrides | {"es.population": POPULATION, "workers": 2})
     (tiles, tile_pairs, sent), projected = tile_seconds(config, weights), {}
 
-    def launch(granted, _, config, real=pool.launch):
+    def launch(granted, kind, config, *_, real=pool.launch):
         return real(granted, Instant, config, tile_pairs)
 
     with patch.object(pool, "launch", launch), closing(ESTrainer(RunPolicy(config), 0, {})) as es:
