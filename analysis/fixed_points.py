@@ -7,10 +7,9 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from rayexp.analysis.systems import StepFunction, in_double, pulled_back
+from rayexp.analysis.systems import JACOBIAN_VALUES, StepFunction, in_double, jacobians
 
 MAX_SIZE = 1024
-_JACOBIAN_VALUES = 2**24  # in memory at a time
 _STALLED = 1e-6  # a share of the squared speed; a step that gains less has found a minimum
 
 
@@ -58,7 +57,7 @@ def fixed_points(
         return step(state, None if drive is None else drive.expand(len(state), *drive.shape[1:]))
 
     starts = in_double(advance, starts if starts.is_floating_point() else starts.float())
-    parts = starts.split(max(_JACOBIAN_VALUES // size**2, 1))
+    parts = starts.split(max(JACOBIAN_VALUES // size**2, 1))
     ends = [_descend(advance, part, tolerance, iterations) for part in parts]
     points, speeds, finished = (torch.cat(column) for column in zip(*ends, strict=True))
     order = speeds.argsort(stable=True)
@@ -76,12 +75,6 @@ def fixed_points(
     stable = (fixed := speed <= tolerance) & (np.abs(values[:, 0]) < 1)
     counts = np.array(found, np.int64), int((~finished).sum())
     return FixedPoints(points[leaders], speed, fixed, stable, values, *counts)
-
-
-def jacobians(advance: StepFunction, states: Tensor) -> Tensor:
-    """`[states, size, size]`."""
-    count, size = states.shape
-    return pulled_back(advance, states, torch.eye(size).to(states).expand(count, -1, -1))
 
 
 def _descend(

@@ -1,5 +1,6 @@
 """Lyapunov indicators from pairs of rollouts (the limit-cycle paper's Equation 3), and spectra."""
 
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -9,11 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from rayexp.analysis.systems import (
+    JACOBIAN_VALUES,
     Driven,
     StepFunction,
     System,
     checked_start,
     in_double,
+    jacobians,
     pulled_back,
 )
 from rayexp.custom_models.loop import Integers
@@ -118,12 +121,31 @@ def exponents_along(
         torch.from_numpy(first).to(states).expand(batch, -1, -1),
         np.zeros((batch, count)),
     )
-    for done, t in enumerate(reversed(range(len(states)))):
-        advance = partial(_driven, step, None if inputs is None else inputs[t])
-        frame, triangle = torch.linalg.qr(pulled_back(advance, states[t], frame.mT).mT)
+    for done, pull in enumerate(_steps_back(step, states, inputs, dense=2 * count >= size)):
+        frame, triangle = torch.linalg.qr(pull(frame.mT).mT)
         growth = triangle.diagonal(0, 1, 2).abs().clamp_min(torch.finfo(states.dtype).eps)
         total += (done >= spare) * growth.log().numpy(force=True)
     return -np.sort(-total) / (len(states) - spare)
+
+
+def _steps_back(
+    step: StepFunction, states: Tensor, inputs: Tensor | None, dense: bool
+) -> Iterator[Callable[[Tensor], Tensor]]:
+    """For each step, last first, what multiplies rows by its Jacobian.
+
+    `dense` takes whole Jacobians, of many steps in one call.
+    """
+    steps, batch, size = states.shape
+    length = max(JACOBIAN_VALUES // (16 * batch * size**2), 1) if dense else 1
+    for first in reversed(range(0, steps, length)):
+        part = slice(first, first + length)
+        at = states[part].flatten(0, 1)
+        advance = partial(_driven, step, None if inputs is None else inputs[part].flatten(0, 1))
+        if not dense:
+            yield partial(pulled_back, advance, at)
+            continue
+        for slope in reversed(jacobians(advance, at).split(batch)):
+            yield partial(torch.matmul, other=slope)
 
 
 def _driven(step: StepFunction, drive: Tensor | None, state: Tensor) -> Tensor:

@@ -13,6 +13,8 @@ from rayexp.custom_models.loop import Flags, Integers, Loop, Step
 
 StepFunction = Callable[..., Tensor]
 
+JACOBIAN_VALUES = 2**22  # in memory at a time
+
 
 class System(Protocol):
     """A batch of deterministic trajectories, each with a real `state` and a discrete `context`.
@@ -73,6 +75,12 @@ def pulled_back(advance: Callable[[Tensor], Tensor], states: Tensor, rows: Tenso
         advance(states.clone()), states, rows.transpose(0, 1), is_grads_batched=True
     )
     return pulled.transpose(0, 1)
+
+
+def jacobians(advance: StepFunction, states: Tensor) -> Tensor:
+    """`[states, size, size]`."""
+    count, size = states.shape
+    return pulled_back(advance, states, torch.eye(size).to(states).expand(count, -1, -1))
 
 
 def checked_start(

@@ -7,11 +7,12 @@ from typing import Annotated, Literal
 import typer
 from joblib import cpu_count
 
+Peers = Literal["es", "ppo", "mamba", "probe", "alignment", "can"]
+Name = Literal[Peers, "scaling", "cuda", "widths", "commands", "functions"]
+
 
 def main(
-    name: Literal[
-        "es", "ppo", "mamba", "probe", "alignment", "can", "scaling", "cuda", "widths", "commands"
-    ],
+    name: Name,
     as_json: Annotated[bool, typer.Option("--json")] = False,
 ):
     """Time rayexp and its peers in turn. `ratio` is the speed-up in the slowest headline case."""

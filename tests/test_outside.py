@@ -22,7 +22,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from typer.testing import CliRunner
 
 import rayexp
-from rayexp.analysis.fixed_points import jacobians
+from rayexp.analysis.systems import jacobians
 from rayexp.cli import app
 from rayexp.custom_models.agent import Agent
 from rayexp.custom_models.loop import Loop
