@@ -4,10 +4,27 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest.mock import patch
 
+import ray
 from ray.data import DataContext, TaskPoolStrategy, from_items
+from ray.data._internal.execution import streaming_executor_state
 
 from rayexp.errors import InputError
+
+
+class _Prompt:
+    """Stands in for `ray` in Ray Data's scheduler, which waits 0.1 s for all its tasks at a time.
+
+    That leaves a worker idle after each shard. This wakes it when any task has news.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(ray, name)
+
+    def wait(self, tasks: list[Any], num_returns: int, timeout: float, **options: Any) -> Any:
+        ray.wait(tasks, timeout=timeout, **options)
+        return ray.wait(tasks, num_returns=num_returns, timeout=0, **options)
 
 
 def on_ray_data(
@@ -37,6 +54,7 @@ def on_ray_data(
     log = logging.getLogger("ray.data")
     level = log.level
     log.setLevel(logging.ERROR)
+    (prompt := patch.object(streaming_executor_state, "ray", _Prompt())).start()
     try:
         results = dataset.map(run, **options)
         for block in results.iter_batches(
@@ -47,4 +65,5 @@ def on_ray_data(
                     raise InputError(row["refusal"])
                 yield range(row["start"], row["stop"]), row["result"]
     finally:
+        prompt.stop()
         log.setLevel(level)
