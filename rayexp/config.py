@@ -4,6 +4,7 @@ from operator import attrgetter
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic_core import PydanticCustomError
 
 from rayexp.envs.games import Game, Mode
 from rayexp.references import Named
@@ -58,12 +59,15 @@ class ModelSettings(Settings):
     memory_bias: float = Field(default=0.0, ge=-20, le=20)
     symmetric: bool = False
 
+    @field_validator("core")
+    @classmethod
+    def _core_is_known(cls, core: str) -> str:
+        if core not in CORES and ":" not in core:
+            raise PydanticCustomError("core", "must be rnn, gru, lstm, mamba, or module:Class")
+        return core
+
     @model_validator(mode="after")
     def _options_fit_the_core(self) -> Self:
-        if self.core not in CORES and ":" not in self.core:
-            raise ValueError(
-                f"model.core={self.core!r} must be {', '.join(CORES)}, or your own as module:Class"
-            )
         if self.core not in CORES and (self.memory_bias or self.symmetric):
             raise ValueError("your own core needs model.memory_bias=0 and model.symmetric=false")
         if self.memory_bias and self.core == "mamba":

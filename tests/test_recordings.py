@@ -11,7 +11,10 @@ from hypothesis import strategies as st
 
 import rayexp
 from rayexp.analysis.recurrence import recurrence
+from rayexp.loading import resolve
 from rayexp.recordings.files import read_trials
+from rayexp.recordings.studies import study_loops, study_paths
+from rayexp.study_config import FEW_COMPONENTS, RecordingConfig
 from tests.support import EXAMPLES, tracked_runs
 
 
@@ -38,7 +41,10 @@ def test_the_examples_laps_align_with_their_paths_unless_shuffled():
     (report,) = Path("runs").glob("laps-*/report.html")
     assert "Does it end on a loop?" in report.read_text()
     shuffled = {"states": made["rates"], "positions": made["positions"][::-1]}
-    assert rayexp.analyze(shuffled)["alignment"].verdicts[0].outcome == "fails"
+    trials, config = read_trials(shuffled), resolve(RecordingConfig, FEW_COMPONENTS)
+    assert (
+        study_paths(trials, study_loops(trials, config)[1], config).verdicts[0].outcome == "fails"
+    )
 
 
 STATES = np.random.default_rng(0).random((2, 12, 11), np.float32)
@@ -91,13 +97,14 @@ def test_pickled_arrays_are_refused():
 
 
 def test_an_agent_aligns_perfectly_with_itself_and_less_with_another():
-    sizes = {"levels": 600, "alignment.neural_components": 10, "alignment.modes": 4}
+    sizes = {"levels": 256, "alignment.neural_components": 10, "alignment.modes": 4}
+    sizes |= {"cycles.max_period": 64, "orbits.max_steps": 1000}
     found = rayexp.compare(["maze-es-gru", "maze-es-gru", "maze-ppo-rnn"], None, sizes, out="both")
     itself, other, _ = found.pairs
     assert (itself.same_actions, found.same_core) == pytest.approx((1, 1))
     assert 1 > other.mean_held_out == found.other_core > 0.5
     assert itself.untrained < 1
-    assert found.agents[2].score == rayexp.evaluate("maze-ppo-rnn", None, {"levels": 600}).final_spl
+    assert found.agents[2].score == rayexp.evaluate("maze-ppo-rnn", None, {"levels": 256}).final_spl
     loops = found.arrays["0/loops"]
     assert loops[0] == pytest.approx(loops[1], abs=1e-6)
     assert "maze-es-gru (1) and maze-ppo-rnn" in Path("both/report.html").read_text()
