@@ -99,7 +99,7 @@ def test_a_resolved_preset_reads_back_the_same(name):
 
 def test_the_manual_lists_every_key():
     page = (Path(__file__).parents[1] / "docs/configuration.md").read_text()
-    games = train_config("coinrun-ppo-gru", {})
-    configs = TrainConfig(stop={"iterations": 1}), games, EvaluateConfig(), AnalyzeConfig()
+    others = (train_config(f"{task}-ppo-gru", {}) for task in ("coinrun", "cartpole"))
+    configs = TrainConfig(stop={"iterations": 1}), *others, EvaluateConfig(), AnalyzeConfig()
     keys = {key for config in configs for key in flatten(config.model_dump())}
     assert set(re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE)) == keys
