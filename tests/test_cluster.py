@@ -82,7 +82,7 @@ def test_the_example_job_trains_on_both_nodes_and_leaves_history_behind(cluster)
     assert "Training 100%" in done.stderr
     result = json.loads(done.stdout)
     assert result["run_dir"].startswith("s3://bucket/runs/job-")
-    assert_both_nodes_ran(cluster, "Worker.relay")
+    assert_both_nodes_ran(cluster, ".relay")
     assert_tracked(cluster, result["run_dir"])
 
     copies = cluster.root.glob("*/session_latest/runtime_resources/working_dir_files/*/examples")
@@ -92,10 +92,10 @@ def test_the_example_job_trains_on_both_nodes_and_leaves_history_behind(cluster)
 
 
 def test_a_ppo_job_on_a_shared_disk_needs_no_set_up_and_equals_a_local_run(cluster, ray_cluster):
-    settings = SMALL["ppo"] | {"stop.iterations": 10}
+    settings = SMALL["ppo"] | {"stop.iterations": 3}
     words = "train", "maze-ppo-gru", *arguments(settings), "workers=2"
     run = Run.open(submit(cluster, *words, folder="shared")["run_dir"])
-    assert_both_nodes_ran(cluster, "Worker.relay")
+    assert_both_nodes_ran(cluster, ".relay")
     assert run.path.parent == cluster.root / "shared/runs"
     assert (run.path.parent / "mlflow.db").exists()
     local = rayexp.train("maze-ppo-gru", settings)

@@ -42,7 +42,6 @@ class TwoNodes:
             "RAY_GRAFANA_HOST": "DISABLED",
             "RAY_PROMETHEUS_HOST": "disabled",
             "RAY_worker_niceness": "0",
-            "RAY_task_events_report_interval_ms": "100",  # a worker's last ones die with it
             "RAY_health_check_period_ms": "1000",
             "MLFLOW_DISABLE_TELEMETRY": "true",
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
