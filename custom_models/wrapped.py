@@ -17,8 +17,10 @@ from rayexp.errors import InputError
 
 CONTRACT = (
     "Its step method, or else its forward, must take (inputs, state) for a batch and return "
-    "(outputs, state). The first state is its initial_state(batch), or else None."
+    "(outputs, state), with gradients and in double precision too. The first state is its "
+    "initial_state(batch), or else None."
 )
+OWN_TASK = "Give it the environment that it was trained on, with the same wrappers."
 
 
 class _Double(TorchFunctionMode):
@@ -34,7 +36,11 @@ class WrappedCore(Core):
     compiles = False
 
     def __init__(
-        self, module: nn.Module, input_size: int, arrange: Callable[[Tensor], Any] | None = None
+        self,
+        module: nn.Module,
+        input_size: int,
+        arrange: Callable[[Tensor], Any] | None = None,
+        advice: str = CONTRACT,
     ) -> None:
         super().__init__()
         self.module, self._input_size, self._arrange = module.eval(), input_size, arrange
@@ -46,10 +52,7 @@ class WrappedCore(Core):
                 new = precise(state.clone(), state.new_zeros(1, input_size))[1]
                 torch.autograd.grad(new.sum(), state)
         except (TypeError, ValueError, RuntimeError, AttributeError, IndexError) as error:
-            name = type(module).__name__
-            raise InputError(
-                f"Can't step {name}, with gradients and in double precision: {error}. {CONTRACT}"
-            ) from error
+            raise InputError(f"Can't step the module: {error}. {advice}") from error
 
     @cached_property
     def vectorises(self) -> bool:  # type: ignore[override]

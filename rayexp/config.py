@@ -243,9 +243,10 @@ class Shared(Settings):
 
 
 def _elsewhere(tasks: tuple[str, ...], task: str) -> str:
+    start = _STARTS[tasks[0] if task == "maze" else task]
     return (
         f"is for {' or '.join(_TASKS[name] for name in tasks)}, and has no effect on "
-        f"{_TASKS[task]}: remove it, or start from a preset such as {_STARTS[tasks[0]]}-ppo-gru"
+        f"{_TASKS[task]}: remove it, or start from a preset such as {start}-ppo-gru"
     )
 
 

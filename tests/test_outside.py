@@ -233,7 +233,7 @@ def test_bad_policies_are_named_and_no_file_is_opened_unasked(saved):
         (lambda: rayexp.load_policy("torn.zip", "sb3"), "Can't open torn.zip"),
         (lambda: rayexp.load_policy("weights.pt", "torch"), "not a whole module"),
         (lambda: rayexp.analyze(saved), "needs its environment"),
-        (lambda: rayexp.analyze(saved, "Acrobot-v1"), "Can't step"),
+        (lambda: rayexp.analyze(saved, "Acrobot-v1"), "environment that it was trained on"),
         (lambda: rayexp.analyze(tasks.Linear(0.5, 1.0), "CartPole-v1"), "1 outputs"),
         (lambda: rayexp.analyze(Mixing(0.5, 1.0), "Pendulum-v1"), "doesn't reproduce"),
     ]:

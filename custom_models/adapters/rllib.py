@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_map
 
 from rayexp.custom_models.adapters.plain import Episode, Outside, Standardized
 from rayexp.custom_models.spaces import Spaces
-from rayexp.custom_models.wrapped import WrappedCore
+from rayexp.custom_models.wrapped import OWN_TASK, WrappedCore
 from rayexp.errors import InputError
 
 _MODULES = "learner_group/learner/rl_module"
@@ -64,7 +64,7 @@ class RllibPolicy(Outside):
             isinstance(c, NormalizeAndClipActions) and c.normalize_actions for c in self._outward
         )
         actor = _Actor(deepcopy(self._module), scale, spaces, scaled)
-        return WrappedCore(actor, spaces.size, None if flat else spaces.nested)
+        return WrappedCore(actor, spaces.size, None if flat else spaces.nested, OWN_TASK)
 
     def episode(self, spaces: Spaces) -> Episode:
         episode = SingleAgentEpisode(

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from rayexp.custom_models.adapters.plain import Episode, Outside, Standardized
 from rayexp.custom_models.spaces import Spaces
-from rayexp.custom_models.wrapped import WrappedCore
+from rayexp.custom_models.wrapped import OWN_TASK, WrappedCore
 from rayexp.errors import InputError
 
 
@@ -38,7 +38,9 @@ class Sb3Policy(Outside):
         self._policy, self._normalizer = model.policy, normalizer
 
     def core(self, spaces: Spaces) -> WrappedCore:
-        return WrappedCore(_Actor(self._policy, self._normalizer), spaces.size, spaces.nested)
+        return WrappedCore(
+            _Actor(self._policy, self._normalizer), spaces.size, spaces.nested, OWN_TASK
+        )
 
     def episode(self, spaces: Spaces) -> Episode:
         state = None
