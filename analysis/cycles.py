@@ -113,7 +113,7 @@ def status(period: int, diverged: bool) -> Status:
     return "diverged" if diverged else "not_converged"
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True)
 def gaps(
     state: NDArray[Any],
     context: Integers,

@@ -20,9 +20,6 @@ from rayexp.custom_models.mamba import MambaCore
 from rayexp.custom_models.mamba_drives import MambaDrives
 from rayexp.custom_models.policy import Policy
 
-_LAST_PLACES = 4
-_RELATIVE_NOISE = 1e-3
-
 
 @dataclass(frozen=True)
 class Drive:
@@ -78,10 +75,10 @@ class Driver:
         _, distinct, self._frames = np.unique(keys, return_index=True, return_inverse=True)
         self._inputs = policy.encoder(torch.from_numpy(seen[distinct]).to(policy.head.weight))
         self._kernel: Callable[..., None] | None = None
-        self._anchor: Tensor | None = None
+        self.anchor: Tensor | None = None
         self._most_rows: float = np.inf
         if isinstance(core := policy.core, CellCore) and core.compiles and not self._continuous:
-            self._anchor = None if near is None else near.float()
+            self.anchor = None if near is None else near.float()
             self._kernel = drive_kernel(core.name, near is not None)
             self._weights = self._kernel_weights(core)
         elif isinstance(core, CellCore) and self._inputs.is_cpu and not self._continuous:
@@ -106,19 +103,12 @@ class Driver:
     @property
     def rough(self) -> bool:
         """Whether it takes 16-bit products."""
-        return self._anchor is not None
+        return self.anchor is not None
 
     @property
     def exact(self) -> "Driver":
         """The same with no 16-bit products."""
         return Driver(self.policy, self._drives) if self.rough else self
-
-    def rounding(self, state: Tensor) -> Tensor:
-        """For each row, a closure error below which this driver's arithmetic may dominate."""
-        noise = _LAST_PLACES * torch.finfo(state.dtype).eps * state.norm(dim=1)
-        if self._anchor is None:
-            return noise
-        return noise + _RELATIVE_NOISE * (state - self._anchor).norm(dim=1)
 
     def trip(self, state: Tensor, drive: Integers, periods: int = 1) -> Trip:
         """Take each row of `state` round its `drive`, `periods` times, and measure the last."""
@@ -206,8 +196,8 @@ class Driver:
 
         weight, bias, unit = core.weight_hh.data, core.bias_hh.data, 1.0
         anchors = anchored = torch.zeros(1, 1)
-        if self._anchor is not None:
-            anchors = self.unroll(self._anchor, 0)[:, : core.output_size]
+        if self.anchor is not None:
+            anchors = self.unroll(self.anchor, 0)[:, : core.output_size]
             anchored = linear(anchors.double(), weight.double(), bias.double())
             (weight, unit), bias = rounded(weight), torch.zeros_like(bias)
         head, choices = self.policy.head, self.policy.action_count

@@ -73,7 +73,7 @@ class Step(NamedTuple):
     solved: Flags
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True)
 def greedy(logits: Floats) -> Integers:
     """The first largest logit of each row, several times faster than NumPy on rows this short."""
     actions = np.empty(len(logits), np.int64)

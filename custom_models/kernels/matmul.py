@@ -106,7 +106,7 @@ def _tile(
                 for h in halves
             ]
             weights = [builder.load(place, align=4) for place in places]
-            for place in places:
+            for place in places[:: 16 // LANES]:  # one for each cache line
                 ahead = cgutils.pointer_add(
                     builder, place, number(_PREFETCH_BYTES), cgutils.voidptr_t
                 )

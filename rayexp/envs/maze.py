@@ -128,7 +128,7 @@ def _observe(window: int, action: int, arrived: int, observation: Floats, i: int
         observation[i, _WINDOW_SIZE + _ACTION_COUNT] = arrived
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True)
 def _observe_all(
     windows: NDArray[np.uint16], rows: Integers, trials: Integers, observation: Floats
 ) -> None:
@@ -136,7 +136,7 @@ def _observe_all(
         _observe(windows[rows[i], trial[_CELL]], trial[_ACTION], trial[_ARRIVED], observation, i)
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True)
 def _step(
     layouts: Layouts,
     rows: Integers,
