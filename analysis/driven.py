@@ -1,6 +1,7 @@
 """The cycle of any map, with its Floquet multipliers."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator, eigs
 from torch import Tensor
 
 from rayexp.analysis.cycles import Status, find_closures, minimal_period, status, transients
-from rayexp.analysis.systems import Driven, StepFunction, checked_start
+from rayexp.analysis.systems import Driven, StepFunction, checked_start, driven_step, pulled_back
 
 _DENSE_SIZE, _LEADING = 512, 6  # above this size, only the leading multipliers are found
 _WANDERING = 100
@@ -72,7 +73,6 @@ def find_cycle(
     return Cycle(status(period, False), period, orbit[:period], error, transient, multipliers)
 
 
-@torch.enable_grad()
 def floquet_multipliers(
     step: StepFunction, orbit: Tensor, inputs: Tensor | None, which: Literal["LM", "LR"] = "LM"
 ) -> NDArray[np.complex128] | None:
@@ -85,14 +85,13 @@ def floquet_multipliers(
 
     def pull_back(rows: NDArray[np.float64]) -> NDArray[np.float64]:
         for t in reversed(range(len(orbit))):
-            state = orbit[t].repeat(len(rows), 1).requires_grad_()
-            drive = None if inputs is None else inputs[[t % len(inputs)] * len(rows)]
+            advance = partial(
+                driven_step, step, None if inputs is None else inputs[[t % len(inputs)]]
+            )
             # Scaled, so that a long contraction or expansion stays within the state's type.
             scale = np.abs(rows).max() or 1.0
-            (pulled,) = torch.autograd.grad(
-                step(state.clone(), drive), state, orbit.new_tensor(rows / scale)
-            )
-            rows = pulled.double().numpy(force=True) * scale
+            pulled = pulled_back(advance, orbit[[t]], orbit.new_tensor(rows / scale)[None])
+            rows = pulled[0].double().numpy(force=True) * scale
         return rows
 
     try:

@@ -15,6 +15,7 @@ from rayexp.analysis.systems import (
     StepFunction,
     System,
     checked_start,
+    driven_step,
     in_double,
     jacobians,
     pulled_back,
@@ -140,16 +141,12 @@ def _steps_back(
     for first in reversed(range(0, steps, length)):
         part = slice(first, first + length)
         at = states[part].flatten(0, 1)
-        advance = partial(_driven, step, None if inputs is None else inputs[part].flatten(0, 1))
+        advance = partial(driven_step, step, None if inputs is None else inputs[part].flatten(0, 1))
         if not dense:
             yield partial(pulled_back, advance, at)
             continue
         for slope in reversed(jacobians(advance, at).split(batch)):
             yield partial(torch.matmul, other=slope)
-
-
-def _driven(step: StepFunction, drive: Tensor | None, state: Tensor) -> Tensor:
-    return step(state, drive)
 
 
 def _start(

@@ -52,11 +52,17 @@ class Driven:
         self.state, self.context = state.clone(), context.copy()
 
     def step(self, active: Flags) -> None:
-        drive = None if self._inputs is None else self._inputs[self.context[:, 0]]
-        moving = torch.from_numpy(active).to(self.state.device)[:, None]
-        self.state = torch.where(moving, self._step(self.state.clone(), drive), self.state)
+        drive = None if self._inputs is None else self._inputs[torch.from_numpy(self.context[:, 0])]
+        new = self._step(self.state.clone(), drive)
+        if not active.all():
+            new = torch.where(torch.from_numpy(active).to(new.device)[:, None], new, self.state)
+        self.state = new
         if self._inputs is not None:
             self.context = (self.context + active[:, None]) % len(self._inputs)
+
+
+def driven_step(step: StepFunction, drive: Tensor | None, state: Tensor) -> Tensor:
+    return step(state, drive)
 
 
 def in_double(advance: Callable[[Tensor], Tensor], state: Tensor) -> Tensor:

@@ -67,9 +67,9 @@ class Driver:
         self._drives = drives
         self.periods = np.array([len(drive) for drive in drives])
         self._first = np.cumsum(self.periods) - self.periods
-        actions = np.concatenate([drive.actions for drive in drives])
-        self._continuous = actions.ndim > 1
-        self._actions = actions if self._continuous else actions.astype(np.int64)
+        actions = np.concatenate([drive.actions for drive in drives], dtype=np.float32)
+        self._actions = actions.reshape(len(actions), -1)
+        self._tolerance = drives[0].tolerance if actions.ndim > 1 else 0.0
         seen = np.concatenate([drive.observations for drive in drives])
         keys = seen.view(np.dtype((np.void, seen[0].nbytes))).ravel()
         _, distinct, self._frames = np.unique(keys, return_index=True, return_inverse=True)
@@ -77,23 +77,13 @@ class Driver:
         self._kernel: Callable[..., None] | None = None
         self.anchor: Tensor | None = None
         self._most_rows: float = np.inf
-        if isinstance(core := policy.core, CellCore) and core.compiles and not self._continuous:
+        if isinstance(core := policy.core, CellCore) and core.compiles:
             self.anchor = None if near is None else near.float()
             self._kernel = drive_kernel(core.name, near is not None)
             self._weights = self._kernel_weights(core)
-        elif isinstance(core, CellCore) and self._inputs.is_cpu and not self._continuous:
-            self._kernel, self._most_rows = (
-                precise_kernel(core.name),
-                MOST_VALUES // core.weight_hh.numel(),
-            )
-            head = (part[: policy.action_count] for part in policy.head.parameters())
-            parts = (
-                linear(self._inputs, core.weight_ih, core.bias_ih),
-                core.weight_hh,
-                core.bias_hh,
-                *head,
-            )
-            self._weights = tuple(part.numpy() for part in parts)
+        elif isinstance(core, CellCore) and self._inputs.is_cpu:
+            self._kernel, self._weights = precise_kernel(core.name), self._precise_weights(core)
+            self._most_rows = MOST_VALUES // core.weight_hh.numel()
 
     @cached_property
     def precise(self) -> "Driver":
@@ -125,7 +115,7 @@ class Driver:
         )
         if self._kernel and len(state) <= self._most_rows:
             moved, *measures = (tensor.numpy() for tensor in trip)
-            steps = first, period, periods, self._frames, self._actions
+            steps = first, period, periods, self._frames, self._actions, self._tolerance
             self._kernel(moved, *steps, *self._weights, *measures)
         else:
             self._torch_trips(trip, first, period, periods)
@@ -174,12 +164,11 @@ class Driver:
     def _judge(self, trip: Trip, rows: Integers, places: Integers, outputs: Tensor) -> None:
         """Note the lead of the recorded action at each of `places` in the drives."""
         logits = self.policy.head(outputs)[:, : self.policy.action_count]
-        row, action = (
-            torch.from_numpy(v).to(logits.device) for v in (rows, self._actions[places, None])
-        )
-        if self._continuous:
-            lead = self._drives[0].tolerance - (logits.clamp(-1, 1) - action[:, 0]).abs().amax(1)
+        row, action = (torch.from_numpy(v).to(logits.device) for v in (rows, self._actions[places]))
+        if self._tolerance:
+            lead = self._tolerance - (logits.clamp(-1, 1) - action).abs().amax(1)
         else:
+            action = action.long()
             lead = logits.gather(1, action)[:, 0] - logits.scatter(1, action, -torch.inf).amax(1)
         trip.margin.scatter_reduce_(0, row, lead, "amin")
         trip.wrong.index_add_(0, row, (~(lead > 0)).long())
@@ -189,6 +178,11 @@ class Driver:
         if isinstance(core := self.policy.core, MambaCore) and self._inputs.is_cpu:
             return MambaDrives(core, self._inputs[self._frames], self.periods)
         return None
+
+    def _precise_weights(self, core: CellCore) -> tuple[Any, ...]:
+        head = (part[: self.policy.action_count] for part in self.policy.head.parameters())
+        projected = linear(self._inputs, core.weight_ih, core.bias_ih)
+        return tuple(part.numpy() for part in (projected, core.weight_hh, core.bias_hh, *head))
 
     def _kernel_weights(self, core: CellCore) -> tuple[Any, ...]:
         def table(rows: Tensor) -> Floats:

@@ -82,17 +82,17 @@ class Spaces:
         return build(self.observations, ())
 
     def standard(self, action: Any) -> Any:
-        """The inverse of `native`."""
+        """The inverse of `native`, for one action."""
         if self.continuous:
             return ((np.ravel(action) - self.middle) / self.reach).clip(-1, 1)
         return int(action - self.actions.start)  # type: ignore[attr-defined]
 
-    def native(self, action: Any) -> Any:
-        """An action as the environment takes it."""
+    def native(self, actions: Any) -> list[Any]:
+        """Each of a batch of actions as the environment takes it."""
         if isinstance(space := self.actions, Box):
-            values = (self.middle + self.reach * action).reshape(space.shape)
-            return values.clip(space.low, space.high).astype(space.dtype)
-        return int(action + space.start)  # type: ignore[attr-defined]
+            values = (self.middle + self.reach * actions).reshape(-1, *space.shape)
+            return list(values.clip(space.low, space.high).astype(space.dtype))
+        return np.add(actions, space.start).tolist()  # type: ignore[attr-defined]
 
 
 def _parts(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Space[Any]]]:

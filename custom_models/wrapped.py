@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from copy import deepcopy
-from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -43,7 +42,7 @@ class WrappedCore(Core):
         advice: str = CONTRACT,
     ) -> None:
         super().__init__()
-        self.module, self._input_size, self._arrange = module.eval(), input_size, arrange
+        self.module, self._arrange = module.eval(), arrange
         try:
             with torch.no_grad():
                 self._measure(input_size)
@@ -53,14 +52,14 @@ class WrappedCore(Core):
                 torch.autograd.grad(new.sum(), state)
         except (TypeError, ValueError, RuntimeError, AttributeError, IndexError) as error:
             raise InputError(f"Can't step the module: {error}. {advice}") from error
+        self.vectorises = not arrange and self._can_vectorise(input_size)
 
-    @cached_property
-    def vectorises(self) -> bool:  # type: ignore[override]
+    def _can_vectorise(self, input_size: int) -> bool:
         """Torch's own recurrent layers can't, or warn that they loop."""
         state = self.initial(1).expand(2, 1, -1)
         try:
             with warnings.catch_warnings(action="error"):
-                torch.vmap(self)(state, state.new_zeros(2, 1, self._input_size))
+                torch.vmap(self)(state, state.new_zeros(2, 1, input_size))
         except RuntimeError, Warning:
             return False
         return True

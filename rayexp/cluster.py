@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import current_thread, main_thread
+from typing import Any
 from unittest.mock import patch
 
 import psutil
@@ -123,12 +124,20 @@ def _start_private(cpus: int) -> None:
         )
 
 
+def _kill_at_once(
+    node: Any, kind: str, real: Any = Node._kill_process_type, **options: Any
+) -> None:
+    real(node, kind, **options | {"allow_graceful": False})
+
+
 def _shut_down(started: set[psutil.Process]) -> None:
     """`ray.shutdown` returns while agents and workers are still alive, so end those too."""
     for process in list(started):
         with suppress(psutil.NoSuchProcess):
             started.update(process.children(recursive=True))
-    ray.shutdown()
+    # Its processes hold nothing that must be saved, and would take over a second to leave politely.
+    with patch.object(Node, "_kill_process_type", _kill_at_once):
+        ray.shutdown()
     for process in started:
         with suppress(psutil.NoSuchProcess):
             process.kill()

@@ -151,7 +151,7 @@ class OutsidePolicy(TaskPolicy):
                         f"and the original {theirs}. A step must be deterministic, treat each row "
                         "of a batch alone, and keep all its memory in its state."
                     )
-                observation, _, terminated, truncated, _ = real.step(spaces.native(theirs))
+                observation, _, terminated, truncated, _ = real.step(spaces.native([theirs])[0])
                 ended = terminated or truncated
             if steps >= CHECKED_STEPS:
                 return

@@ -125,9 +125,10 @@ def test_the_defaults_contact_nobody():
     two, es = {"workers": 2}, SMALL["es"] | {"stop.iterations": 2}
     swept = es | {"es.sigma": "uniform(0.1, 0.2)", "search_alg": "optuna"}
     script = f"""
-import rayexp
+import ray, rayexp
+rayexp.train("maze-ppo-gru", {SMALL["ppo"] | {"stop.iterations": 2}})
+assert not ray.is_initialized()
 rayexp.train("maze-es-gru", {es | two})
-rayexp.train("maze-ppo-gru", {SMALL["ppo"] | {"stop.iterations": 2, "workers": 1}})
 rayexp.analyze("maze-ppo-rnn", None, {SMALL_ANALYSES | {"probe.levels": 2} | two}, only="probe")
 rayexp.sweep("maze-es-gru", {swept})
 """

@@ -77,6 +77,18 @@ def test_the_double_precision_kernel_equals_torch(core, monkeypatch):
     torch.testing.assert_close(compiled, plain, atol=1e-13, rtol=1e-11)
 
 
+@pytest.mark.parametrize("core", ["gru", "mamba"])
+def test_a_continuous_actions_margin_is_what_is_left_of_its_tolerance(core):
+    policy = Policy(3, 2, core=core, hidden_size=9, continuous=True).requires_grad_(False)
+    policy.head.bias[0], seen = 5, gaussian(6, 3)
+    actions = policy.scan(policy.initial_state(1), seen[None])[0][0].clamp(-1, 1).numpy()
+    actions[[2, 4], 1] += 0.03, -0.25
+    single = Driver(policy, [Drive(seen.numpy(), actions, tolerance=0.1)])
+    for driver in single, single.precise:
+        trip = driver.trip(policy.initial_state(1), np.zeros(1, int))
+        assert (trip.margin.item(), trip.wrong.item()) == pytest.approx((-0.15, 1), abs=1e-5)
+
+
 def test_mambas_trip_keeps_what_its_steps_keep_from_any_buffer():
     policy = Policy(3, 4, core="mamba", hidden_size=6).double().requires_grad_(False)
     driver, which = Driver(policy, random_drives(1400, 2, 5)), np.arange(7) % 3

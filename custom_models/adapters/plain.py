@@ -43,7 +43,7 @@ class TorchPolicy(Outside):
         def act(observation: Any) -> Any:
             nonlocal state
             output, state = core.step(torch.from_numpy(spaces.flat(observation))[None], state)
-            return output[0].numpy() if spaces.continuous else spaces.native(int(output.argmax()))
+            return output[0].numpy() if spaces.continuous else spaces.native([output.argmax()])[0]
 
         return act
 

@@ -52,7 +52,8 @@ def drive_kernel(name: str, relative: bool) -> Callable[..., None]:
         period: Integers,
         periods: int,
         frames: Integers,
-        actions: Integers,
+        actions: Floats,
+        tolerance: float,
         projected: Floats,
         panels: NDArray[Any],
         bias: Floats,
@@ -140,11 +141,9 @@ def drive_kernel(name: str, relative: bool) -> Callable[..., None]:
                                 weight = load(head, (choice, j), width - j)
                                 sums = sums + weight * load(h, (i, j), width - j)
                             logits[choice] = total(sums) + head_bias[choice]
-                        action, rival = actions[first[top + i] + t], np.float32(-np.inf)
-                        for choice in range(choices):
-                            rival = rival if choice == action else max(rival, logits[choice])
-                        margin[top + i] = min(margin[top + i], logits[action] - rival)
-                        wrong[top + i] += not logits[action] > rival
+                        ahead = lead(logits, actions[first[top + i] + t], tolerance)
+                        margin[top + i] = min(margin[top + i], ahead)
+                        wrong[top + i] += not ahead > 0
             for i in range(rows):
                 for j in range(0, width, LANES):
                     store(state, (top + i, j), width - j, load(h, (i, j), LANES))
@@ -152,6 +151,19 @@ def drive_kernel(name: str, relative: bool) -> Callable[..., None]:
                         store(state, (top + i, cell + j), width - j, load(c, (i, j), LANES))
 
     return drive
+
+
+@njit(forceinline=True)
+def lead(readings: NDArray[Any], action: Floats, tolerance: float) -> Any:
+    """Of the action's logit; or with a `tolerance`, what a continuous action leaves of that."""
+    real = readings.dtype.type
+    worst = real(-np.inf)
+    for k, reading in enumerate(readings):
+        if tolerance:
+            worst = max(abs(min(max(reading, real(-1)), real(1)) - action[k]), worst)
+        elif k != action[0]:
+            worst = max(worst, reading)
+    return (real(tolerance) if tolerance else readings[int(action[0])]) - worst
 
 
 @njit(forceinline=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache
-from importlib import import_module
 
 import numpy as np
 from numba import njit
@@ -10,8 +9,7 @@ from numpy.typing import NDArray
 
 from rayexp.custom_models.cells import CELLS
 from rayexp.custom_models.kernels.digest import SOURCE_DIGEST
-
-import_module("rayexp.custom_models.kernels.gates")  # teaches numba the cells
+from rayexp.custom_models.kernels.drive import lead
 
 MOST_VALUES = 2**20  # rows times recurrent weights; past this, torch's matrix product wins
 
@@ -31,7 +29,8 @@ def precise_kernel(name: str) -> Callable[..., None]:
         period: Integers,
         periods: int,
         frames: Integers,
-        actions: Integers,
+        actions: NDArray[np.float32],
+        tolerance: float,
         projected: Doubles,
         weight: Doubles,
         bias: Doubles,
@@ -65,9 +64,9 @@ def precise_kernel(name: str) -> Callable[..., None]:
                             summed[row, k * width + j] += new[k]
                 if last:
                     _affine(head, head_bias, own, logits)
-                    chosen, logits[actions[at]] = logits[actions[at]], -np.inf
-                    margin[row] = min(margin[row], chosen - logits.max())
-                    wrong[row] += not chosen > logits.max()
+                    ahead = lead(logits, actions[at], tolerance)
+                    margin[row] = min(margin[row], ahead)
+                    wrong[row] += not ahead > 0
 
     return drive
 

@@ -58,7 +58,6 @@ class GymnasiumTrials(Replayed):
         self._spare.append(first := self._take())
         self.spaces = spaces = Spaces(first.observation_space, first.action_space, framed)
         self.action_count, self.continuous = spaces.action_count, spaces.continuous
-        self.native: Callable[[Any], Any] = spaces.native
         self.limit: int | None = first.spec and first.spec.max_episode_steps  # type: ignore[assignment]
         self.longest = timeout or self.limit or DEFAULT_TIMEOUT
         self.feedback = self.rewards_are_seen = feedback
@@ -111,7 +110,7 @@ class GymnasiumTrials(Replayed):
             self._seats[row].restart(self)
 
     def _play(self, rows: Integers, actions: Actions) -> tuple[Floats, Flags, Flags]:
-        pairs = zip(rows.tolist(), actions.tolist(), strict=True)
+        pairs = zip(rows.tolist(), self.spaces.native(actions), strict=True)
         nodes = [self._seats[row].act(self, action) for row, action in pairs]
         reward, ended, solved = np.array([(n.reward, n.ended, n.solved) for n in nodes], "f").T
         return reward, ended > 0, solved > 0

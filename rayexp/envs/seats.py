@@ -1,6 +1,5 @@
 """One trial of a Gymnasium environment, played from memory where its actions have been tried."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -44,7 +43,6 @@ class Memo:
 
 class Host(Protocol):
     memo: Memo | None
-    native: Callable[[Any], Any]
 
     def borrow(self) -> "Env[Any, Any]": ...
 
@@ -69,15 +67,15 @@ class Seat:
         self.node = node
 
     def act(self, host: Host, action: Any) -> Node:
-        key = action if isinstance(action, int) else tuple(action)
+        key = action if isinstance(action, int) else action.tobytes()
         if node := self.node.children.get(key):
             self._missed.append(action)
         else:
             env = self._env if self._reset and self._env else self._at_start(host)[0]
             for missed in self._missed:
-                env.step(host.native(missed))
+                env.step(missed)
             self._missed.clear()
-            node = host.node(env, *env.step(host.native(action)))
+            node = host.node(env, *env.step(action))
             if host.memo:
                 host.memo.keep(self.node.children, key, node)
         self.node = node

@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -11,6 +13,7 @@ from ray.rllib.algorithms.ppo import PPO, PPOConfig
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.env import env_runner_group
 from ray.rllib.utils.schedules.scheduler import Scheduler
 from torch import Tensor
 from torch.optim import Optimizer
@@ -108,11 +111,12 @@ class PPOTrainer:
         self.policy, self._iteration, config = policy, iteration, policy.config
         learners, trials = config.ppo.learners, config.ppo.trials // config.ppo.learners
         with ExitStack() as stack:
-            stack.enter_context(connected(config.workers or 0))
             pool, connector = None, RolloutsToBatch()
             if workers := len(range(rank, config.workers or 0, learners)):
+                stack.enter_context(connected(config.workers or 0))
                 pool = stack.enter_context(closing(Pool(Grant(workers), TrialRunner, config)))
-            self._algorithm = _PPO(rllib_config(policy, connector))
+            with _without_ray():
+                self._algorithm = _PPO(rllib_config(policy, connector))
             stack.callback(self._algorithm.stop)
             self._sampler = self._algorithm.env_runner
             self._sampler.pool, self._sampler.rows = pool, range(rank * trials, (rank + 1) * trials)
@@ -137,7 +141,7 @@ class PPOTrainer:
         self._learner.get_optimizer().param_groups[0]["lr"] = rate
         self._learner.entropy_coeff_schedulers_per_module[DEFAULT_MODULE_ID] = Scheduler(entropy)
         self._sampler.iteration = self._iteration
-        with _shuffling(config.seed, self._iteration), one_torch_thread():
+        with _shuffling(config.seed, self._iteration), one_torch_thread(), _without_ray():
             results = self._algorithm.train()["learners"][DEFAULT_MODULE_ID]
         if not all(weight.isfinite().all() for weight in self._learning.parameters()):
             raise FloatingPointError("PPO's weights are no longer finite. Lower ppo.learning_rate.")
@@ -148,6 +152,19 @@ class PPOTrainer:
 
     def state(self) -> dict[str, Tensor]:
         return _adam_state(self._learner.get_optimizer())
+
+
+@contextmanager
+def _without_ray() -> Iterator[None]:
+    """RLlib would start Ray to store its config and weights for remote runners. It has none."""
+    log = logging.getLogger("ray")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        with patch.object(env_runner_group, "ray", SimpleNamespace(put=lambda value: value)):
+            yield
+    finally:
+        log.setLevel(level)
 
 
 def _adam_state(optimizer: Optimizer) -> dict[str, Tensor]:
