@@ -8,7 +8,7 @@ import typer
 from joblib import cpu_count
 
 Peers = Literal["es", "ppo", "mamba", "probe", "alignment", "can"]
-Name = Literal[Peers, "scaling", "cuda", "widths", "commands", "functions"]
+Name = Literal[Peers, "scaling", "cuda", "widths", "commands", "functions", "everything"]
 
 
 def main(

@@ -10,6 +10,7 @@ from rayexp.custom_models.loop import Loop
 from rayexp.envs.levels import pick_levels
 from rayexp.loading import train_config
 from rayexp.policies import RunPolicy, make_env
+from rayexp.training import es_actors
 from rayexp.training.es import Noise, advantages, centered_ranks
 from rayexp.training.fitness import Scorer
 from tests.support import SMALL
@@ -64,6 +65,17 @@ def test_rounding_to_8_bits_keeps_the_gradients_direction():
         fitness, _ = scorer.score(scorer.tying.read(policy).numpy(), 0.05, 0, 0, seeds)
         gradients.append(scorer.noise.gradient(0.05, seeds, fitness))
     assert torch.cosine_similarity(*gradients, 0) > 0.5
+
+
+def test_left_to_itself_it_hires_workers_only_for_long_runs(monkeypatch):
+    hired = []
+    monkeypatch.setattr(es_actors, "has_cluster", lambda: False)
+    monkeypatch.setattr(es_actors.ESTrainer, "_hire", lambda trainer: hired.append(1))
+    for stop in {"iterations": 1}, {"iterations": None, "minutes": 0.1}, {"iterations": 10**9}:
+        assert not hired
+        config = train_config("maze-es-gru", SMALL["es"] | {"stop": stop})
+        es_actors.ESTrainer(RunPolicy(config), 0, {}).iterate()
+    assert hired
 
 
 def test_algorithm_1_scores_the_last_solved_episode():

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import AsyncGenerator, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, aclosing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 COMMANDS = "train", "evaluate", "analyze", "compare", "sweep", "can", "demo", "gallery", "reproduce"
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
-_SURVEY_SECONDS = 300
+_SURVEY_SECONDS, _QUIET_SECONDS = 300, 0.5
 # Ray kills a stopped job after 3 s, and training needs to finish its iteration.
 _VARIABLES = {"RAY_JOB_STOP_WAIT_TIME_S": "120"}
 
@@ -154,6 +154,24 @@ def _complete(work: Coroutine[Any, Any, bool]) -> bool:
         loop.call_soon_threadsafe(loop.stop)
 
 
+async def _log(client: "JobSubmissionClient", job: str) -> AsyncGenerator[str]:
+    """Ray's stream stays open for 3 s after a job has ended, so the end is fetched instead."""
+    seen = 0
+    async with aclosing(client.tail_job_logs(job)) as texts:
+        coming = asyncio.ensure_future(anext(texts, None))
+        try:
+            while not client.get_job_info(job).status.is_terminal():
+                while (await asyncio.wait([coming], timeout=_QUIET_SECONDS))[0]:
+                    if (text := coming.result()) is None:
+                        return
+                    seen, coming = seen + len(text), asyncio.ensure_future(anext(texts, None))
+                    yield text
+        finally:
+            coming.cancel()
+            await asyncio.wait([coming])
+    yield client.get_job_logs(job)[seen:]
+
+
 def _attend(client: "JobSubmissionClient", job: str, words: Sequence[str], detach: bool) -> int:
     """Ray merges a job's two streams, so with `--json` its object is picked out again."""
     as_json = "--json" in words
@@ -163,7 +181,7 @@ def _attend(client: "JobSubmissionClient", job: str, words: Sequence[str], detac
     async def follow() -> bool:
         """Whether it went on to the end of the log."""
         rest = ""
-        async with aclosing(client.tail_job_logs(job)) as texts:
+        async with aclosing(_log(client, job)) as texts:
             async for text in texts:
                 *lines, rest = (rest + text).split("\n")
                 for line in lines:

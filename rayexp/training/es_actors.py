@@ -1,5 +1,7 @@
 """ES on Ray. Each generation, a worker gets the mean, draws its seeds and returns fitnesses."""
 
+import math
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -14,9 +16,10 @@ from rayexp.policies import RunPolicy
 from rayexp.pool import Pool
 from rayexp.training.es import Adam
 from rayexp.training.fitness import Scorer
-from rayexp.workers import Request
+from rayexp.workers import Request, has_cluster
 
 _INLINE_BYTES = 90_000  # Ray would store a larger mean anew for each call
+_WORTH_RAY = 15  # seconds of work; less is done before Ray and its actors would have paid their way
 
 
 class ESTrainer:
@@ -30,18 +33,31 @@ class ESTrainer:
 
         self._tiles = -(-config.es.population // 2 // self._scorer.tile_pairs)
         self._pool: Pool | None = None
+        self._buffers, self._stack = buffers, ExitStack()
+        self.close = self._stack.close
+        # Left to itself, it first sees how long a generation takes.
+        self._undecided = config.workers is None and config.device == "cpu" and not has_cluster()
+        if config.workers != 0 and not self._undecided:
+            self._hire()
+
+    def _hire(self) -> None:
+        config, self._undecided = self.policy.config, False
         with ExitStack() as stack:
-            if config.workers != 0:
-                granted = stack.enter_context(placed(Request.of(config)))
-                granted = replace(granted, count=min(granted.count, self._tiles))
-                self._pool = stack.enter_context(
-                    closing(Pool(granted, Scorer, config, None, buffers))
-                )
-            self.close = stack.pop_all().close
+            granted = stack.enter_context(placed(Request.of(config)))
+            granted = replace(granted, count=min(granted.count, self._tiles))
+            pool = Pool(granted, Scorer, config, None, self._buffers)
+            self._pool = stack.enter_context(closing(pool))
+            self._stack.enter_context(stack.pop_all())
+
+    def _seconds_left(self, each: float) -> float:
+        stop = self.policy.config.stop
+        generations = (stop.iterations or math.inf) - self._generation
+        return min(generations * each, 60 * (stop.minutes or math.inf))
 
     @one_torch_thread()
     def iterate(self) -> dict[str, float]:
         es, generation, scorer = self.policy.config.es, self._generation, self._scorer
+        began = time.monotonic()
         sigma = es.annealed(es.sigma, es.sigma_final_share, generation)
         seeds, mean = scorer.noise.seeds(generation, es.population // 2), self._mean.numpy()
         if self._pool:
@@ -56,6 +72,8 @@ class ESTrainer:
         self._adam.step(scorer.noise.gradient(sigma, seeds, fitness), rate)
         self.policy.load_state_dict(scorer.tying.weights(self._mean), strict=False)
         self._generation += 1
+        if self._undecided and self._seconds_left(time.monotonic() - began) > _WORTH_RAY:
+            self._hire()
         return {"steps": steps, "fitness": float(np.nanmean(fitness))}
 
     def state(self) -> dict[str, Tensor]:
