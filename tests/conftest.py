@@ -13,6 +13,23 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that neither process is left with one at the end."""
+    slow = (
+        "cluster",
+        "cli",
+        "sweeps",
+        "training",
+        "laboratory",
+        "can",
+        "faults",
+        "games",
+        "gymnasium",
+    )
+    places = {f"test_{name}": k for k, name in enumerate(slow)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(slow)))
+
+
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     """Keep each test's runs and MLflow store apart from the user's."""
