@@ -1,10 +1,11 @@
 """Access to Ray: the caller's, the one at `RAY_ADDRESS`, or a private one on this machine."""
 
+import gc
 import logging
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import current_thread, main_thread
 from typing import Any
@@ -135,8 +136,13 @@ def _shut_down(started: set[psutil.Process]) -> None:
     for process in list(started):
         with suppress(psutil.NoSuchProcess):
             started.update(process.children(recursive=True))
-    # Its processes hold nothing that must be saved, and would take over a second to leave politely.
-    with patch.object(Node, "_kill_process_type", _kill_at_once):
+    with ExitStack() as stack:
+        # Ray ends the program if another thread's collection frees one of its handles meanwhile.
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        # Its processes hold nothing to save, and would take over a second to leave politely.
+        stack.enter_context(patch.object(Node, "_kill_process_type", _kill_at_once))
         ray.shutdown()
     for process in started:
         with suppress(psutil.NoSuchProcess):
