@@ -11,6 +11,7 @@ from ray.data import DataContext, TaskPoolStrategy, from_items
 from ray.data._internal.execution import streaming_executor_state
 
 from rayexp.errors import InputError
+from rayexp.quiet import quiet
 
 
 class _Prompt:
@@ -51,11 +52,10 @@ def on_ray_data(
     # Reserving CPUs for later stages, of which there are none, would leave a third of them idle.
     context.op_resource_reservation_enabled = False
     context.enable_progress_bars = context.print_on_execution_start = False
-    log = logging.getLogger("ray.data")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    (prompt := patch.object(streaming_executor_state, "ray", _Prompt())).start()
-    try:
+    with (
+        quiet(logging.getLogger("ray.data")),
+        patch.object(streaming_executor_state, "ray", _Prompt()),
+    ):
         results = dataset.map(run, **options)
         for block in results.iter_batches(
             batch_size=None, batch_format="pyarrow", prefetch_batches=0
@@ -64,6 +64,3 @@ def on_ray_data(
                 if row["refusal"]:
                     raise InputError(row["refusal"])
                 yield range(row["start"], row["stop"]), row["result"]
-    finally:
-        prompt.stop()
-        log.setLevel(level)

@@ -7,7 +7,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,6 +17,7 @@ import typer
 import rayexp
 from rayexp.errors import InputError, SearchError, WorkerError
 from rayexp.formats import check_format
+from rayexp.printing import print_result, print_table
 
 if TYPE_CHECKING:
     from rayexp.runs import Run
@@ -72,7 +73,7 @@ def demo(settings: Settings = None, out: Out = None, as_json: Json = False) -> N
     """Train a small agent, analyse it and write a report."""
     with redirect_stdout(sys.stderr):
         run = rayexp.demo(_overrides(settings), out=out)
-    _print(_outcome(run), as_json)
+    print_result(_outcome(run), as_json)
 
 
 @app.command()
@@ -91,7 +92,7 @@ def train(
     """Train an agent into a run folder."""
     with redirect_stdout(sys.stderr):
         run = rayexp.train(source, _overrides(settings), out=out, resume=resume)
-    _print(_outcome(run), as_json)
+    print_result(_outcome(run), as_json)
 
 
 @app.command()
@@ -106,7 +107,7 @@ def evaluate(
     """Score an agent on test levels."""
     with redirect_stdout(sys.stderr):
         scores = rayexp.evaluate(_policy(run, format, normalizer), env, _overrides(settings))
-    _print(vars(scores), as_json)
+    print_result(vars(scores), as_json)
 
 
 @app.command()
@@ -142,7 +143,7 @@ def analyze(
         )
     from rayexp.studies.results import summary
 
-    _print({name: summary(result) for name, result in results.items()}, as_json)
+    print_result({name: summary(result) for name, result in results.items()}, as_json)
 
 
 @app.command()
@@ -155,9 +156,9 @@ def compare(words: Runs, out: Out = None, as_json: Json = False) -> None:
 
     result = summary(found)
     if not as_json:
-        _print_table(result["agents"], "name", "core", "score", "median_period")
-        _print_table(result["pairs"], "first", "second", "levels", "mean_held_out", "untrained")
-    _print(result, as_json)
+        print_table(result["agents"], "name", "core", "score", "median_period")
+        print_table(result["pairs"], "first", "second", "levels", "mean_held_out", "untrained")
+    print_result(result, as_json)
 
 
 @app.command()
@@ -210,9 +211,9 @@ def sweep(
     rows = json.loads(found.table.to_json(orient="records", double_precision=15))
     if not as_json:
         columns = "point", *found.best_settings, "score", "standard_error", "status"
-        _print_table(rows[:20], *columns, form=".4g")
+        print_table(rows[:20], *columns, form=".4g")
     texts = {"run_dir": str(found.run_dir), "best": str(found.best), "report": str(found.report)}
-    _print(vars(found) | texts | {"table": rows}, as_json)
+    print_result(vars(found) | texts | {"table": rows}, as_json)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -253,7 +254,7 @@ def can_train(
     as_json: Json = False,
 ) -> None:
     """Train a network, by default ring, and say whether it is an attractor."""
-    _print(_can(rayexp.can.train, source, settings, out, resume), as_json)
+    print_result(_can(rayexp.can.train, source, settings, out, resume), as_json)
 
 
 @can.command("megatune")
@@ -275,7 +276,7 @@ def can_megatune(
             del found["moves"], found["phase_lengths"]
             if found["training_accuracy"] is None:
                 del found["training_accuracy"]
-    _print(result, as_json)
+    print_result(result, as_json)
 
 
 @can.command("table")
@@ -291,8 +292,8 @@ def can_table(
     if not as_json:
         cases = "topology", "controller", "curriculum", "horizon"
         figures = "paper", "training_accuracy", "accuracy", "verdict", "locked_out"
-        _print_table(result["cells"], *cases, *figures)
-    _print(result, as_json)
+        print_table(result["cells"], *cases, *figures)
+    print_result(result, as_json)
 
 
 def main() -> None:
@@ -359,36 +360,3 @@ def _outcome(run: "Run") -> dict[str, Any]:
     saved = {name: run.result(name) for name in ("evaluation", *ANALYSES)}
     results = {name: result["result"] for name, result in saved.items() if result}
     return outcome | results | {"report": str(run.locate("report.html"))}
-
-
-def _print(result: Mapping[str, Any], as_json: bool, indent: str = "") -> None:
-    if as_json:
-        print(json.dumps(result, allow_nan=False))
-        return
-    for key, value in result.items():
-        if isinstance(value, Mapping):
-            print(f"{indent}{key}:")
-            _print(value, False, indent + "  ")
-        elif key == "verdicts":
-            for verdict in value:
-                note = f". {verdict['note']}" if verdict.get("note") else ""
-                print(f"{indent}[{verdict['outcome']}] {verdict['claim']}{note}")
-        elif not (isinstance(value, list) and any(isinstance(v, Mapping) for v in value)):
-            print(f"{indent}{key}: {_shown(value)}")
-
-
-def _print_table(rows: list[dict[str, Any]], *columns: str, form: str = ".3f") -> None:
-    from rich.console import Console
-    from rich.table import Table
-
-    table = Table(*columns, box=None)
-    for values in ([row[name] for name in columns] for row in rows):
-        texts = (f"{v:{form}}" if isinstance(v, float) else "-" if v is None else v for v in values)
-        table.add_row(*map(str, texts))
-    Console(width=120, markup=False).print(table)
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, list):
-        return " ".join(map(_shown, value))
-    return f"{value:.4g}" if isinstance(value, float) and value < 1000 else str(value)

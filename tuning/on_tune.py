@@ -20,6 +20,7 @@ from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from rayexp.errors import InputError, SearchError
+from rayexp.quiet import quiet
 from rayexp.tuning.staged import Batch, Objective, Ranking, Scored, Search, score
 
 _RETRIES = 3  # of a job whose worker died
@@ -73,29 +74,24 @@ def drain(queue: Queue, work: Callable[[Any], Any], workers: int, gpus: float = 
             starting = trial.config["job"] is None and not searcher.over
             return not starting and super()._maybe_reuse_cached_actor(trial)
 
-    log = logging.getLogger("ray.tune")
-    level = log.level
-    log.setLevel(logging.CRITICAL)
-    try:
-        with (
-            TemporaryDirectory() as folder,
-            patch.dict(os.environ, _ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(2 * workers)}),
-            patch("ray.tune.tune.TuneController", Controller),
-        ):
-            tune.run(
-                tune.with_parameters(_Worker, work=work),
-                search_alg=searcher,
-                num_samples=-1,
-                resources_per_trial=resources,
-                reuse_actors=True,
-                max_failures=_RETRIES,
-                raise_on_failed_trial=False,
-                storage_path=folder,
-                trial_dirname_creator=lambda trial: trial.trial_id,
-                verbose=0,
-            )
-    finally:
-        log.setLevel(level)
+    with (
+        quiet(logging.getLogger("ray.tune"), logging.CRITICAL),
+        TemporaryDirectory() as folder,
+        patch.dict(os.environ, _ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(2 * workers)}),
+        patch("ray.tune.tune.TuneController", Controller),
+    ):
+        tune.run(
+            tune.with_parameters(_Worker, work=work),
+            search_alg=searcher,
+            num_samples=-1,
+            resources_per_trial=resources,
+            reuse_actors=True,
+            max_failures=_RETRIES,
+            raise_on_failed_trial=False,
+            storage_path=folder,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+            verbose=0,
+        )
     if searcher.failure:
         raise searcher.failure
 

@@ -22,6 +22,7 @@ from rayexp.errors import InputError, WorkerError, suggest
 from rayexp.jobs import survey
 from rayexp.jobs.packing import Package, lacking, requirements
 from rayexp.jobs.places import RUNS, TRACKING, Places
+from rayexp.quiet import quiet
 from rayexp.starting import STARTED
 
 if TYPE_CHECKING:
@@ -99,8 +100,7 @@ def _client(address: str | None) -> Iterator["JobSubmissionClient"]:
     try:
         with ExitStack() as stack:
             for handler in logging.getLogger("ray").handlers:
-                stack.callback(handler.setLevel, handler.level)
-                handler.setLevel(logging.ERROR)
+                stack.enter_context(quiet(handler))
             # Ray would let this variable override the address given.
             stack.enter_context(patch.dict(os.environ, {"RAY_API_SERVER_ADDRESS": address}))
             try:

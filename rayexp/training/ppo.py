@@ -24,6 +24,7 @@ from rayexp.custom_models.kernels.threads import one_torch_thread
 from rayexp.custom_models.rllib_module import PolicyModule
 from rayexp.policies import RunPolicy
 from rayexp.pool import Pool
+from rayexp.quiet import quiet
 from rayexp.training.ppo_data import Average, RolloutsToBatch, Sampler, alone
 from rayexp.training.rollouts import TrialRunner
 
@@ -157,14 +158,9 @@ class PPOTrainer:
 @contextmanager
 def _without_ray() -> Iterator[None]:
     """RLlib would start Ray to store its config and weights for remote runners. It has none."""
-    log = logging.getLogger("ray")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        with patch.object(env_runner_group, "ray", SimpleNamespace(put=lambda value: value)):
-            yield
-    finally:
-        log.setLevel(level)
+    stand_in = SimpleNamespace(put=lambda value: value)
+    with quiet(logging.getLogger("ray")), patch.object(env_runner_group, "ray", stand_in):
+        yield
 
 
 def _adam_state(optimizer: Optimizer) -> dict[str, Tensor]:
