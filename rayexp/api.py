@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from rayexp.studies.evaluation import Evaluation, Returns
 
 
-GALLERY_LEVELS, MAX_GALLERY_ROWS = 16, 64
+GALLERY_LEVELS, MAX_GALLERY_LEVELS, MAX_GALLERY_ROWS = 16, 256, 64
 _MAY_CHANGE = (
     *("stop.iterations", "stop.minutes", "checkpoint_every"),
     *("workers", "device", "gpus_per_worker"),
@@ -137,6 +137,8 @@ def gallery(
         raise InputError(f"A gallery takes a list of 1 to {MAX_GALLERY_ROWS} runs.")
     settings = {"levels": GALLERY_LEVELS} | flatten(overrides or {})
     prepared = [_prepare(AnalyzeConfig, policy, None, settings) for policy in policies]
+    if (levels := prepared[0][1].levels) > MAX_GALLERY_LEVELS:
+        raise InputError(f"levels={levels} is over a gallery's limit of {MAX_GALLERY_LEVELS}.")
     from rayexp.analysis.figures.games import gallery
     from rayexp.studies.gallery import gallery_rows
     from rayexp.studies.subject import Subject

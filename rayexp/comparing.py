@@ -79,13 +79,10 @@ def _configs(policies: Sequence[Any], env: Any, overrides: Overrides) -> list[An
     configs = [study_config(AnalyzeConfig, config, env, given) for config in trained]
     first, *others = (config.env.model_dump(exclude={"feedback", "position"}) for config in configs)
     for other in others:
-        for key in (key for key in first | other if first.get(key) != other.get(key)):
-            fix = (
-                f"Set env.{key} for all."
-                if first.keys() == other.keys()
-                else "Compare agents of one task."
-            )
+        if first.keys() != other.keys():
+            raise InputError("The agents play different kinds of task. Compare agents of one task.")
+        for key in (key for key in first if first[key] != other[key]):
             raise InputError(
-                f"The agents have env.{key}={first.get(key)} and {other.get(key)}. {fix}"
+                f"The agents have env.{key}={first[key]} and {other[key]}. Set env.{key} for all."
             )
     return configs

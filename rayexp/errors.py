@@ -26,6 +26,7 @@ class WriteError(OSError):
 
 def suggest(word: str, choices: Collection[str]) -> str:
     """A sentence that offers the nearest choice, or else all of them."""
+    choices = dict.fromkeys(choices)
     by_ending = [choice for choice in choices if choice.endswith("." + word.rpartition(".")[2])]
     nearest = get_close_matches(word, choices, 1, 0.8) or by_ending
     nearest = nearest or get_close_matches(word, choices, 1)

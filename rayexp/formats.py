@@ -27,6 +27,8 @@ def check_format(source: Any, format: str | None, normalizer: Any = None) -> str
     if normalizer is not None and name != "sb3":
         raise InputError("--normalizer is for --format sb3.")
     if name is None:
+        if is_recording(path):
+            raise InputError(f"{source} is a recording, not a policy. Only analyze takes one.")
         if path.is_file() or is_rllib(path):
             raise InputError(
                 f"{source} is not a run folder. If it is another library's policy, opening it can "

@@ -144,6 +144,11 @@ def test_a_cycle_may_end_in_defeat_only_if_asked():
     assert strict["perturbation"].cycles < lenient["perturbation"].cycles
 
 
+def test_a_gallery_refuses_more_levels_than_it_can_hold_at_once():
+    with pytest.raises(rayexp.InputError, match="limit of 256"):
+        rayexp.gallery(["maze-ppo-gru"], {"levels": 257})
+
+
 def test_a_gallery_shows_agents_of_one_task_on_the_same_levels():
     names = "jumper-ppo-gru", "jumper-ppo-mamba"
     figure = rayexp.gallery(names, {"levels": 8, "env.timeout": 60} | ROUGHLY, kicked=True)

@@ -111,3 +111,8 @@ def test_an_agent_aligns_perfectly_with_itself_and_less_with_another():
     assert tracked_runs()["both"].data.metrics["compare.other_core"] == found.other_core
     with pytest.raises(rayexp.InputError, match="Compare agents of one task"):
         rayexp.compare(["maze-es-gru", "coinrun-ppo-gru"])
+
+
+def test_a_recording_is_not_mistaken_for_a_policy():
+    with pytest.raises(rayexp.InputError, match="Only analyze"):
+        rayexp.evaluate("laps.npz")

@@ -200,6 +200,7 @@ def test_an_attractor_network_is_swept_from_the_shell():
         ({"ppo.clip": tune.uniform(0.1, 0.2)}, "no effect with method=es"),
         ({"workers": tune.choice([1, 2])}, "can't be swept"),
         ({}, "Nothing is swept"),
+        ({"es.sigma": "uniform(0.1, 0.2"}, "closing bracket"),
         ({"seeds": 2, "metric": "final_slp"}, "Did you mean final_spl"),
         ({"seeds": 2, "metric": "probe.trained.vlaid"}, "Did you mean probe.trained.valid"),
         ({"seeds": 2, "metric": "evaluation.solved"}, "never on test levels"),

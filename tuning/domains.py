@@ -19,12 +19,13 @@ KINDS = (
     *("randint", "qrandint", "lograndint", "qlograndint", "sample_from"),
 )
 _CALL = re.compile(r"\s*(?:tune\.)?(\w+)\s*\((.*)\)\s*", re.IGNORECASE | re.DOTALL)
+_BEGUN = re.compile(rf"\s*(?:tune\.)?(?:{'|'.join(KINDS)})\s*\(", re.IGNORECASE)
 
 
 def is_domain(value: Any) -> bool:
     """Whether it is one of Tune's objects, its text, or a mapping such as `{choice: [1, 2]}`."""
     if isinstance(value, str):
-        return bool(_CALL.fullmatch(value))
+        return bool(_CALL.fullmatch(value) or _BEGUN.match(value))
     if isinstance(value, Mapping):
         return len(value) == 1 and next(iter(value)) in KINDS
     return hasattr(value, "get_sampler")
@@ -96,6 +97,8 @@ def _parts(key: str, domain: Any) -> tuple[str, list[Any]]:
         except yaml.YAMLError:
             raise InputError(f"{key}={domain}: expected values between commas.") from None
         given = given[0] if len(given) == 1 and isinstance(given[0], list) else given
+    elif isinstance(domain, str):
+        raise InputError(f"{key}={domain} must end with its closing bracket.")
     else:
         kind, given = _of_object(domain)
     if kind not in KINDS:
