@@ -20,7 +20,7 @@ from unittest.mock import patch
 from rayexp.addresses import check_no_password, check_reachable
 from rayexp.errors import InputError, WorkerError, suggest
 from rayexp.jobs import survey
-from rayexp.jobs.packing import Package, lacking, requirements
+from rayexp.jobs.packing import Package, copy_of_rayexp, lacking, requirements
 from rayexp.jobs.places import RUNS, TRACKING, Places
 from rayexp.quiet import quiet
 from rayexp.starting import STARTED
@@ -64,8 +64,7 @@ def submit(words: Sequence[str] | str, *, address: str | None = None, detach: bo
         )
         environment: dict[str, Any] = {
             "working_dir": str(package.folder),
-            # Numba's cache goes too. It is keyed by source and processor, and spares compiling.
-            "py_modules": [str(Path(__file__).parents[1])],
+            "py_modules": [str(copy_of_rayexp(folder))],
             "excludes": ["*.pyc"],
             "env_vars": _VARIABLES | places.variables(found["files"], found["variables"]),
         }

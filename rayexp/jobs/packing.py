@@ -54,6 +54,15 @@ class Package:
         shutil.copyfile(file, target)
 
 
+def copy_of_rayexp(folder: Path) -> Path:
+    """With numba's cache, which is keyed by source and processor, and spares compiling.
+
+    Ray hashes a module twice, and loses it if another process has compiled a kernel in between.
+    """
+    passing = shutil.ignore_patterns("*.pyc*", "*.tmp*")
+    return shutil.copytree(Path(__file__).parents[1], folder / "rayexp", ignore=passing)
+
+
 def requirements() -> list[Requirement]:
     listed = map(Requirement, requires("rayexp") or ())
     return [each for each in listed if not each.marker or each.marker.evaluate({"extra": ""})]
