@@ -15,6 +15,7 @@ from rayexp.study_config import StudyConfig
 
 TILE_GAMES = 32  # an emulator can take 2 MB
 _TILE_GYM = 128
+_TILE_MAZES = 1024  # Python takes each step of a tile, until its slowest trial has ended
 
 
 def each_tile[Result](
@@ -28,7 +29,7 @@ def each_tile[Result](
     The tiles come in order, and don't depend on `workers`.
     """
     levels = pick_levels(config.split, count or config.levels, config.seed)
-    size = min(max(2**16 // policy.core.state_size, 16), 256, max(len(levels) // 2, 32))
+    size = min(max(2**16 // policy.core.state_size, 16), _TILE_MAZES, max(len(levels) // 2, 32))
     size = min(size, TILE_GAMES) if config.game else _TILE_GYM if config.gym else size
     placed = deepcopy(policy).to(device_here(config))
     tiles = [levels[first : first + size] for first in range(0, len(levels), size)]
