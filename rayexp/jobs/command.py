@@ -65,7 +65,6 @@ def submit(words: Sequence[str] | str, *, address: str | None = None, detach: bo
         environment: dict[str, Any] = {
             "working_dir": str(package.folder),
             "py_modules": [str(copy_of_rayexp(folder))],
-            "excludes": ["*.pyc"],
             "env_vars": _VARIABLES | places.variables(found["files"], found["variables"]),
         }
         if missing := lacking(found["versions"]):
