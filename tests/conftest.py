@@ -14,20 +14,13 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """The slowest files go first, so that neither process is left with one at the end."""
-    slow = (
-        "cluster",
-        "cli",
-        "sweeps",
-        "training",
-        "laboratory",
-        "can",
-        "faults",
-        "games",
-        "gymnasium",
-    )
-    places = {f"test_{name}": k for k, name in enumerate(slow)}
-    items.sort(key=lambda item: places.get(item.path.stem, len(slow)))
+    """Slow files go early, so that neither process is left with one at the end.
+
+    The first two compile the kernels, which each job would otherwise compile for itself.
+    """
+    slow = "training laboratory cluster cli sweeps can faults games gymnasium"
+    places = {f"test_{name}": k for k, name in enumerate(slow.split())}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
 @pytest.fixture(autouse=True)

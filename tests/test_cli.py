@@ -124,13 +124,16 @@ def test_the_defaults_contact_nobody():
     )
     two, es = {"workers": 2}, SMALL["es"] | {"stop.iterations": 2}
     swept = es | {"es.sigma": "uniform(0.1, 0.2)", "search_alg": "optuna"}
+    probed = SMALL_ANALYSES | {"probe.levels": 2}
     script = f"""
 import ray, rayexp
+from rayexp.cluster import connected
 rayexp.train("maze-ppo-gru", {SMALL["ppo"] | {"stop.iterations": 2}})
 assert not ray.is_initialized()
-rayexp.train("maze-es-gru", {es | two})
-rayexp.analyze("maze-ppo-rnn", None, {SMALL_ANALYSES | {"probe.levels": 2} | two}, only="probe")
-rayexp.sweep("maze-es-gru", {swept})
+with connected(2):
+    rayexp.train("maze-es-gru", {es | two})
+    rayexp.analyze("maze-ppo-rnn", None, {probed | two}, only="probe")
+    rayexp.sweep("maze-es-gru", {swept})
 """
     # strace waits for every descendant, so a process left behind would time this out.
     bare = {"PATH": os.environ["PATH"], "HOME": str(home)}
