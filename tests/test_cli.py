@@ -124,14 +124,15 @@ def test_the_defaults_contact_nobody():
     )
     two, es = {"workers": 2}, SMALL["es"] | {"stop.iterations": 2}
     swept = es | {"es.sigma": "uniform(0.1, 0.2)", "search_alg": "optuna"}
-    probed = SMALL_ANALYSES | {"probe.levels": 2}
+    ppo, probed = SMALL["ppo"] | {"stop.iterations": 2}, SMALL_ANALYSES | {"probe.levels": 2}
     script = f"""
 import ray, rayexp
 from rayexp.cluster import connected
-rayexp.train("maze-ppo-gru", {SMALL["ppo"] | {"stop.iterations": 2}})
+rayexp.train("maze-ppo-gru", {ppo})
 assert not ray.is_initialized()
 with connected(2):
     rayexp.train("maze-es-gru", {es | two})
+    rayexp.train("maze-ppo-gru", {ppo | {"workers": 1}})
     rayexp.analyze("maze-ppo-rnn", None, {probed | two}, only="probe")
     rayexp.sweep("maze-es-gru", {swept})
 """
