@@ -82,7 +82,7 @@ CASES = {
     ),
     "can table": Case("can table ring-published table.seeds={}", "seeds", 1, 5),
     "can megatune": Case(
-        "can megatune ring-published search.window_trials={}", "transitions", 1000, 5000
+        "can megatune ring-published search.candidates={}", "candidates", 20, 3000
     ),
 }
 
